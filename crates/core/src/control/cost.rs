@@ -1,0 +1,102 @@
+//! Learns what a batch of each size costs.
+//!
+//! Cost is neither linear nor even monotonic: on a CPU, 8 tokens can be cheaper than 5, and on a GPU
+//! all sizes cost about the same. An answer has too few rounds to try every size, so this is a Kalman
+//! filter over the logarithms of all the costs, in which one timing moves the sizes that resemble it.
+
+/// The largest size with a cost of its own. Larger batches cost in proportion.
+pub const SIZES: usize = 64;
+
+/// The deviation of one timing, as a fraction.
+const NOISE: f64 = 0.09;
+/// Timings further than this many deviations from the belief are taken as partly hiccups.
+const OUTLIER: f64 = 1.5;
+/// The deviation by which all costs move together between rounds: load and context length change.
+const DRIFT: f64 = 0.025;
+/// How much certainty about the shape is lost each round, so that shunned sizes get another try.
+const FORGETTING: f64 = 0.002;
+/// Sizes are taken to be this many deviations cheaper than believed, so that unknown ones get tried.
+const OPTIMISM: f64 = 0.5;
+
+#[derive(Clone)]
+pub struct CostCurve {
+    /// Believed ln(ms), by size less one.
+    mean: [f64; SIZES],
+    covariance: Vec<[f64; SIZES]>,
+    first_covariance: Vec<[f64; SIZES]>,
+    is_measured: bool,
+}
+
+impl CostCurve {
+    /// Until the first timing, costs are in units of one single-token batch.
+    pub fn new(on_gpu: bool) -> Self {
+        let (slope, penalty) = if on_gpu { (0.03, 0.0) } else { (0.27, 0.12) };
+        let added = |index: usize| slope * index as f64;
+        let steepness = |index: usize| added(index) / (1.0 + added(index));
+        // CPU kernels work on four tokens at once and make further passes for the rest.
+        let ragged = |index: usize| f64::from(index > 0 && index % 4 != 3) * (8.0 / (index as f64 + 1.0)).min(1.0);
+        let octave = |index: usize| (index as f64 + 1.0).log2();
+        let covariance: Vec<[f64; SIZES]> = (0..SIZES)
+            .map(|a| {
+                std::array::from_fn(|b| {
+                    0.7f64.powi(2) * steepness(a) * steepness(b)
+                        + 0.15f64.powi(2) * (-0.5 * (octave(a) - octave(b)).powi(2)).exp()
+                        + 0.12f64.powi(2) * ragged(a) * ragged(b)
+                        + 0.06f64.powi(2) * f64::from(a == b)
+                })
+            })
+            .collect();
+        Self {
+            mean: std::array::from_fn(|index| added(index).ln_1p() + penalty * ragged(index)),
+            first_covariance: covariance.clone(),
+            covariance,
+            is_measured: false,
+        }
+    }
+
+    pub fn is_measured(&self) -> bool {
+        self.is_measured
+    }
+
+    /// The believed cost of a batch.
+    pub fn expected(&self, size: usize) -> f64 {
+        let (index, scale) = locate(size);
+        self.mean[index].exp() * scale
+    }
+
+    /// The cost to plan with: lower where the belief is weak.
+    pub fn hopeful(&self, size: usize) -> f64 {
+        let (index, _) = locate(size);
+        self.expected(size) * (-OPTIMISM * self.covariance[index][index].sqrt()).exp()
+    }
+
+    pub fn observe(&mut self, size: usize, ms: f64) {
+        if !(ms.is_finite() && ms > 0.0) {
+            return;
+        }
+        // The first timing sets the scale, of which nothing was known.
+        let drift = if self.is_measured { DRIFT * DRIFT } else { 1e4 };
+        for (row, first_row) in self.covariance.iter_mut().zip(&self.first_covariance) {
+            for (value, first) in row.iter_mut().zip(first_row) {
+                *value += FORGETTING * (first - *value) + drift;
+            }
+        }
+        self.is_measured = true;
+
+        let (index, scale) = locate(size);
+        let shared = self.covariance[index];
+        let surprise = (ms / scale).ln() - self.mean[index];
+        let usual = shared[index] + NOISE * NOISE;
+        let variance = usual * (surprise.abs() / (OUTLIER * usual.sqrt())).max(1.0);
+        for ((mean, row), own) in self.mean.iter_mut().zip(&mut self.covariance).zip(shared) {
+            let gain = own / variance;
+            *mean += gain * surprise;
+            row.iter_mut().zip(shared).for_each(|(value, other)| *value -= gain * other);
+        }
+    }
+}
+
+fn locate(size: usize) -> (usize, f64) {
+    let bounded = size.clamp(1, SIZES);
+    (bounded - 1, size as f64 / bounded as f64)
+}

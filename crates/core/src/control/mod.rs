@@ -1,0 +1,107 @@
+//! The controller: what it has learned about costs and acceptance, and the prices that follow from it.
+
+mod acceptance;
+mod budget;
+mod cost;
+mod logistic;
+mod value;
+
+pub use acceptance::Acceptance;
+pub(crate) use budget::Budget;
+pub use cost::CostCurve;
+pub(crate) use value::Prices;
+
+use crate::{Candidate, ModelTraits};
+
+/// The longest draft that the controller chooses by itself.
+pub(crate) const LONGEST_CHOICE: usize = cost::SIZES - 1;
+
+/// The weight of the latest round in the running averages.
+const RATE: f64 = 0.15;
+
+pub(crate) struct Controller {
+    pub acceptance: Acceptance,
+    verification: CostCurve,
+    drafting: CostCurve,
+    size_ratio: f64,
+    rollback_ms: f64,
+    /// Running averages per round of the tokens expected and of the time spent, counted in
+    /// single-token passes so that they survive a change in the machine's load.
+    tokens: f64,
+    passes: f64,
+}
+
+impl Controller {
+    pub fn new(target_on_gpu: bool) -> Self {
+        Self {
+            acceptance: Acceptance::default(),
+            verification: CostCurve::new(target_on_gpu),
+            drafting: CostCurve::new(false),
+            size_ratio: 1.0,
+            rollback_ms: 0.0,
+            tokens: 1.0,
+            passes: 1.0,
+        }
+    }
+
+    pub fn meet_model(&mut self, traits: &ModelTraits) {
+        (self.drafting, self.size_ratio) = (CostCurve::new(traits.on_gpu), traits.size_ratio);
+    }
+
+    pub fn observe_verification(&mut self, size: usize, ms: f64) {
+        self.verification.observe(size, ms);
+    }
+
+    pub fn observe_drafting(&mut self, size: usize, ms: f64) {
+        self.drafting.observe(size, ms);
+    }
+
+    pub fn observe_rollback(&mut self, ms: f64) {
+        let rate = if self.rollback_ms == 0.0 { 1.0 } else { RATE };
+        self.rollback_ms += rate * (ms - self.rollback_ms);
+    }
+
+    /// Moves the going rate towards that of a round that offered `draft` after `drafting` passes of work.
+    pub fn observe_round(&mut self, draft: &[Candidate], drafting: f64) {
+        let passes = self.verification.expected(draft.len() + 1) / self.verification.expected(1) + drafting;
+        self.tokens += RATE * (1.0 + expected_gain(draft) - self.tokens);
+        self.passes += RATE * (passes - self.passes);
+    }
+
+    /// What a batch of the draft model costs, in single-token passes of the target.
+    pub fn drafting_cost(&self, size: usize) -> f64 {
+        if self.drafting.is_measured() && self.verification.is_measured() {
+            self.drafting.hopeful(size) / self.verification.expected(1)
+        } else {
+            self.size_ratio * self.drafting.expected(size) / self.drafting.expected(1)
+        }
+    }
+
+    /// The going rate, in tokens per single-token pass. Plain decoding is always there to be had.
+    pub fn rate(&self) -> f64 {
+        (self.tokens / self.passes).max(1.0)
+    }
+
+    /// The prices of drafts of up to `longest` tokens.
+    pub fn prices(&self, longest: usize) -> Prices {
+        let per_ms = self.rate() / self.verification.expected(1);
+        Prices {
+            verification: (1..=longest + 1).map(|size| per_ms * self.verification.hopeful(size)).collect(),
+            rollback: per_ms * self.rollback_ms,
+            step: self.rate() * self.drafting_cost(1),
+        }
+    }
+}
+
+/// The chance that each prefix of a draft is accepted.
+pub(crate) fn reaches(draft: &[Candidate]) -> impl Iterator<Item = f64> {
+    draft.iter().scan(1.0, |reach, candidate| {
+        *reach *= candidate.probability;
+        Some(*reach)
+    })
+}
+
+/// The number of a draft's tokens that are expected to be accepted.
+pub(crate) fn expected_gain(draft: &[Candidate]) -> f64 {
+    reaches(draft).sum()
+}

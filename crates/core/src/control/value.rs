@@ -1,0 +1,126 @@
+//! What a draft is worth, in tokens: those it is expected to gain, less those that the same time
+//! would bring at the going rate. Taking the most valuable draft in each round gives the most tokens
+//! per second in the long run.
+
+use super::acceptance::{Acceptance, OUTCOMES, Prospect};
+
+/// Model steps whose outcomes are followed one by one. Later steps count with their average.
+const BRANCHING_STEPS: usize = 2;
+/// Model steps that are looked ahead in all: enough to see past a dear batch size to a cheap one.
+const HORIZON: usize = 8;
+/// The probability assumed for hints that are not known yet, because they follow an unknown guess.
+const UNKNOWN_HINT: f64 = 0.25;
+
+/// What time costs, in tokens.
+pub struct Prices {
+    /// A verification, by draft length, from 0 to the longest draft allowed.
+    pub verification: Vec<f64>,
+    /// Undoing a refuted draft.
+    pub rollback: f64,
+    /// One step of the draft model.
+    pub step: f64,
+}
+
+/// A draft as it grows.
+#[derive(Clone, Copy)]
+struct Line {
+    length: usize,
+    /// The chance that all of it is accepted.
+    reach: f64,
+    /// The expected number of accepted tokens.
+    gain: f64,
+    /// The value of its best prefix, and that prefix's length.
+    best: (f64, usize),
+}
+
+impl Prices {
+    /// The length of the most valuable prefix of a draft with these probabilities.
+    pub fn best_length(&self, probabilities: &[f64]) -> usize {
+        self.extend(self.empty(), probabilities.iter().copied()).best.1
+    }
+
+    /// What asking the model about the position after `known` is expected to add, its steps paid for.
+    /// `hinted` are the probabilities of the hints that follow `known`. Zero means: do not ask.
+    pub fn worth_of_asking(&self, acceptance: &Acceptance, known: &[f64], hinted: &[f64]) -> f64 {
+        let unknown_hint = (!hinted.is_empty()).then_some(UNKNOWN_HINT);
+        let search = Search {
+            prices: self,
+            hinted,
+            unknown_hint,
+            on_hints: hinted.iter().take(HORIZON).map(|&hint| Outlook::new(acceptance, Some(hint))).collect(),
+            off_hints: Outlook::new(acceptance, unknown_hint),
+        };
+        let line = self.extend(self.empty(), known.iter().copied());
+        search.value(line, 0, true) - search.value_of_stopping(line, 0, true)
+    }
+
+    fn empty(&self) -> Line {
+        Line { length: 0, reach: 1.0, gain: 0.0, best: (-self.verification[0], 0) }
+    }
+
+    fn has_room(&self, line: &Line) -> bool {
+        line.length + 1 < self.verification.len()
+    }
+
+    fn extend(&self, mut line: Line, probabilities: impl IntoIterator<Item = f64>) -> Line {
+        for (probability, price) in probabilities.into_iter().zip(&self.verification[line.length + 1..]) {
+            line.length += 1;
+            line.reach *= probability;
+            line.gain += line.reach;
+            let value = line.gain - price - self.rollback * (1.0 - line.reach);
+            if value > line.best.0 {
+                line.best = (value, line.length);
+            }
+        }
+        line
+    }
+}
+
+/// What the model may say about one position.
+struct Outlook {
+    prospects: [Prospect; OUTCOMES],
+    average: f64,
+}
+
+impl Outlook {
+    fn new(acceptance: &Acceptance, hint: Option<f64>) -> Self {
+        let prospects = acceptance.prospects(hint);
+        Self { average: prospects.iter().map(|prospect| prospect.frequency * prospect.probability).sum(), prospects }
+    }
+}
+
+/// Looks ahead over further model steps. `steps` counts those taken, and `on_hints` says whether all
+/// of them kept the hinted token.
+struct Search<'a> {
+    prices: &'a Prices,
+    hinted: &'a [f64],
+    unknown_hint: Option<f64>,
+    on_hints: Vec<Outlook>,
+    off_hints: Outlook,
+}
+
+impl Search<'_> {
+    fn value(&self, line: Line, steps: usize, on_hints: bool) -> f64 {
+        let stopping = self.value_of_stopping(line, steps, on_hints);
+        if steps == HORIZON || !self.prices.has_room(&line) {
+            return stopping;
+        }
+        let outlook = self.on_hints.get(steps).filter(|_| on_hints).unwrap_or(&self.off_hints);
+        let after = |probability, on_hints| self.value(self.prices.extend(line, [probability]), steps + 1, on_hints);
+        let going_on = if steps < BRANCHING_STEPS {
+            outlook.prospects.iter().map(|it| it.frequency * after(it.probability, on_hints && it.keeps_hint)).sum()
+        } else {
+            after(outlook.average, false)
+        };
+        stopping.max(going_on - self.prices.step)
+    }
+
+    /// The value if the rest of the draft is left to the hints.
+    fn value_of_stopping(&self, line: Line, steps: usize, on_hints: bool) -> f64 {
+        let line = match self.hinted.get(steps..).filter(|_| on_hints) {
+            Some(hinted) => self.prices.extend(line, hinted.iter().copied()),
+            None => self.prices.extend(line, self.unknown_hint.into_iter().cycle().take(3)),
+        };
+        line.best.0
+    }
+}

@@ -1,0 +1,341 @@
+//! The predictor's state machine. Calls only record what happened; [`Engine::poll`] says what to do.
+
+use std::collections::VecDeque;
+
+use crate::control::{Budget, Controller, expected_gain};
+use crate::model::{Drafter, Purpose, Step};
+use crate::plan::{Knowledge, Plan};
+use crate::sources::{Hints, Sources};
+use crate::{Candidate, Config, Demand, Guess, Job, ModelTraits, Outcome, Stats, Target, Token};
+
+/// The number of real tokens that a probe guesses.
+const PROBE_OUTPUTS: usize = 10;
+
+/// The caller's name for a call that waits. Each is settled exactly once.
+pub type Ticket = u64;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Answer a waiting call. The draft continues the state as it is now.
+    Settle { ticket: Ticket, draft: Vec<Candidate> },
+    /// Start this job, and report its outcome to [`Engine::finish`].
+    Start(Job),
+}
+
+/// A draft that is being waited for.
+struct Round {
+    tickets: Vec<Ticket>,
+    demand: Demand,
+    /// Whether the model takes part. Decided once, at the first look.
+    uses_model: Option<bool>,
+    /// What its steps have cost, in single-token passes of the target.
+    drafting: f64,
+}
+
+pub struct Engine {
+    config: Config,
+    target: Target,
+    state: Vec<Token>,
+    sources: Sources,
+    controller: Controller,
+    budget: Budget,
+    drafter: Option<Drafter>,
+    /// The latest real tokens, each with the hints that there were for it.
+    recent: VecDeque<(Hints, Token)>,
+    round: Option<Round>,
+    prefill: Vec<Ticket>,
+    settled: VecDeque<Action>,
+    /// Whether a generation is under way, so that work in the background may pay.
+    is_active: bool,
+    /// Whether the model rests until its path is used up or refuted.
+    is_held: bool,
+    stats: Stats,
+}
+
+impl Engine {
+    pub fn new(config: Config) -> Self {
+        Self {
+            sources: Sources::new(config.retrieval),
+            config,
+            target: Target::default(),
+            state: Vec::new(),
+            controller: Controller::new(false),
+            budget: Budget::default(),
+            drafter: None,
+            recent: VecDeque::new(),
+            round: None,
+            prefill: Vec::new(),
+            settled: VecDeque::new(),
+            is_active: false,
+            is_held: false,
+            stats: Stats::default(),
+        }
+    }
+
+    pub fn stats(&self) -> &Stats {
+        &self.stats
+    }
+
+    /// Starts over for another target: no text, timing or model carries over.
+    pub fn set_target(&mut self, target: Target) {
+        self.reset(Vec::new());
+        self.sources = Sources::new(self.config.retrieval);
+        self.controller = Controller::new(target.on_gpu);
+        self.target = target;
+        self.set_model(None);
+    }
+
+    /// Brings in a model or takes it away. The outcome of a job that is out must not be reported after this.
+    pub fn set_model(&mut self, traits: Option<ModelTraits>) {
+        self.drafter = traits.map(|traits| {
+            self.controller.meet_model(&traits);
+            Drafter::new(traits, self.config.max_tokens, &self.state)
+        });
+        self.budget = Budget::default();
+    }
+
+    pub fn set_predicted_output(&mut self, tokens: Vec<Token>) {
+        self.sources.set_predicted_output(tokens);
+    }
+
+    /// Drops the model's guesses, because the way they are sampled has changed.
+    pub fn forget_guesses(&mut self) {
+        if let Some(drafter) = &mut self.drafter {
+            drafter.forget_path();
+        }
+    }
+
+    /// Replaces the state. Calls that are waiting get no draft.
+    pub fn reset(&mut self, tokens: Vec<Token>) {
+        self.abandon_round();
+        self.end_prefill();
+        self.stats.abandon();
+        self.recent.clear();
+        self.sources.reset(&self.state, &tokens);
+        if let Some(drafter) = &mut self.drafter {
+            drafter.reset(&self.state, &tokens);
+        }
+        (self.state, self.is_active, self.is_held) = (tokens, false, false);
+    }
+
+    /// Lets the model evaluate the state now, if that is cheap beside the `target_backlog` tokens that
+    /// the target has to evaluate, or if drafts are owed anyway.
+    pub fn prefill(&mut self, ticket: Ticket, target_backlog: usize) {
+        self.prefill.push(ticket);
+        let Some(drafter) = &self.drafter else { return };
+        let is_owed = self.config.min_tokens > 0;
+        if drafter.traits.own_compute && !is_owed {
+            // It catches up in the background instead.
+            self.is_active = true;
+            self.end_prefill();
+        } else if !is_owed && !Budget::allows_prefill(drafter.traits.size_ratio, drafter.backlog(), target_backlog) {
+            self.end_prefill();
+        }
+    }
+
+    /// Adds real tokens to the state. A draft that is being waited for is too late now.
+    pub fn push(&mut self, tokens: &[Token]) {
+        for &token in tokens {
+            self.abandon_round();
+            self.stats.judge(token);
+            let hints = self.sources.hints(&self.sources.cursor());
+            if let Some(guess) = self.drafter.as_mut().and_then(|drafter| drafter.push(token, self.state.len())) {
+                self.controller.acceptance.observe_guess(&hints, guess, token);
+            }
+            self.controller.acceptance.observe_hints(&hints, token);
+            if self.recent.len() == PROBE_OUTPUTS {
+                self.recent.pop_front();
+            }
+            self.recent.push_back((hints, token));
+            self.sources.push(token);
+            self.state.push(token);
+        }
+    }
+
+    /// Asks for a draft. Calls that overlap get the same one, fitted to the latest demand.
+    pub fn predict(&mut self, ticket: Ticket, demand: Demand) {
+        self.is_active = true;
+        let round = self.round.get_or_insert(Round { tickets: Vec::new(), demand, uses_model: None, drafting: 0.0 });
+        round.tickets.push(ticket);
+        round.demand = demand;
+    }
+
+    /// Ends work in the background; a waiting `predict` gets what is ready. With `until_exhausted`, the
+    /// model also sits out later rounds until the tokens it has drafted are used up or refuted.
+    pub fn stop(&mut self, until_exhausted: bool) {
+        if let Some(round) = &self.round {
+            self.answer(&self.knowledge().plan(round.demand));
+        }
+        self.is_active = false;
+        self.is_held |= until_exhausted;
+    }
+
+    /// Reports that the target took `ms` for a batch of `size` tokens: the last real one and a draft.
+    pub fn verified(&mut self, size: usize, ms: f64) {
+        self.controller.observe_verification(size, ms);
+        self.stats.verifying_ms += ms;
+    }
+
+    /// Reports that the target took `ms` to undo a refuted draft.
+    pub fn rolled_back(&mut self, ms: f64) {
+        self.controller.observe_rollback(ms);
+        self.stats.verifying_ms += ms;
+    }
+
+    /// Reports the outcome of the job that is out.
+    pub fn finish(&mut self, outcome: Outcome) {
+        let Some(drafter) = &mut self.drafter else { return };
+        let Some(running) = drafter.running.take() else { return };
+        match outcome {
+            Outcome::Shifted { .. } if running.is_stale => {}
+            Outcome::Shifted { ranges } => drafter.shift(ranges),
+            Outcome::Evaluated { guesses, ms } => {
+                self.stats.drafting_ms += ms;
+                self.controller.observe_drafting(running.size, ms);
+                match running.purpose {
+                    _ if running.is_stale => {}
+                    Purpose::Step { hinted } => self.extend_path(&hinted, &guesses, running.size),
+                    Purpose::Probe => {
+                        for ((hints, actual), guess) in self.recent.iter().zip(guesses) {
+                            self.controller.acceptance.observe_guess(hints, guess, *actual);
+                        }
+                    }
+                    Purpose::Shift | Purpose::CatchUp => {}
+                }
+            }
+        }
+    }
+
+    /// The next thing to do. Call it after every event until it returns nothing.
+    pub fn poll(&mut self) -> Option<Action> {
+        if self.drafter.as_ref().is_none_or(|drafter| drafter.path.is_empty()) {
+            self.is_held = false;
+        }
+        let job = self.work_on_prefill().or_else(|| self.work_on_round()).or_else(|| self.work_ahead());
+        job.map(Action::Start).or_else(|| self.settled.pop_front())
+    }
+
+    fn work_on_prefill(&mut self) -> Option<Job> {
+        if self.prefill.is_empty() {
+            return None;
+        }
+        match &mut self.drafter {
+            Some(drafter) if drafter.running.is_some() => return None,
+            Some(drafter) if drafter.backlog() > 1 => return Some(drafter.catch_up()),
+            _ => self.end_prefill(),
+        }
+        None
+    }
+
+    fn work_on_round(&mut self) -> Option<Job> {
+        let plan = self.knowledge().plan(self.round.as_ref()?.demand);
+        let round = self.round.as_mut()?;
+        if let Some(drafter) = self.drafter.as_mut().filter(|_| !self.is_held) {
+            let (controller, backlog) = (&self.controller, drafter.backlog());
+            let mut wants_step = plan.owes_step();
+            if !wants_step && round.uses_model != Some(false) && !drafter.is_busy_with_chores() {
+                let gain = plan.worth_of_step(controller) / controller.rate();
+                let is_first_look = round.uses_model.is_none();
+                let uses_model = *round.uses_model.get_or_insert_with(|| {
+                    self.budget
+                        .allows_catch_up(gain, controller.drafting_cost(backlog.max(1)) - controller.drafting_cost(1))
+                });
+                wants_step = uses_model && gain > 0.0;
+
+                let could_help =
+                    matches!(round.demand, Demand::Loop { usable: 1.., .. }) && expected_gain(plan.draft()) < 1.0;
+                if is_first_look
+                    && !uses_model
+                    && could_help
+                    && drafter.running.is_none()
+                    && drafter.probe_size().is_some_and(|size| self.budget.allows_probe(controller.drafting_cost(size)))
+                {
+                    return Some(drafter.probe(self.recent.len()));
+                }
+            }
+            let is_probing = drafter.running.as_ref().is_some_and(|running| matches!(running.purpose, Purpose::Probe));
+            if wants_step || is_probing {
+                return drafter.running.is_none().then(|| drafter.step(plan.hints_to_check(controller, backlog)));
+            }
+        }
+        self.answer(&plan);
+        None
+    }
+
+    fn work_ahead(&mut self) -> Option<Job> {
+        let drafter = self.drafter.as_ref()?;
+        let is_free = drafter.traits.own_compute && drafter.running.is_none() && self.round.is_none();
+        let is_wanted = self.is_active && !self.is_held;
+        if !(is_free && is_wanted && self.knowledge().should_run_ahead(self.stats.unjudged())) {
+            return None;
+        }
+        let drafter = self.drafter.as_mut()?;
+        // A round waits for a step but not for a catch-up, so only the former has to be short.
+        Some(if drafter.backlog() > self.config.max_tokens + 2 { drafter.catch_up() } else { drafter.step(Vec::new()) })
+    }
+
+    /// Takes in the guesses of a step of `size` tokens, as far as they rest on tokens that are drafted.
+    fn extend_path(&mut self, hinted: &[Token], guesses: &[Guess], size: usize) {
+        let Some(drafter) = &mut self.drafter else { return };
+        if let Some(round) = &mut self.round {
+            round.drafting += self.controller.drafting_cost(size.min(hinted.len() + 2));
+        }
+        let mut cursor =
+            drafter.path.iter().fold(self.sources.cursor(), |at, step| self.sources.advance(at, step.token));
+        for index in 0..=hinted.len() {
+            let Some(&guess) = guesses.get(index) else {
+                drafter.is_at_dead_end = true;
+                return;
+            };
+            let token = self.controller.acceptance.best(&self.sources.hints(&cursor), guess).token;
+            drafter.path.push_back(Step { token, guess });
+            if hinted.get(index) != Some(&token) {
+                return;
+            }
+            cursor = self.sources.advance(cursor, token);
+        }
+    }
+
+    fn knowledge(&self) -> Knowledge<'_> {
+        Knowledge {
+            config: &self.config,
+            target: &self.target,
+            sources: &self.sources,
+            controller: &self.controller,
+            drafter: self.drafter.as_ref(),
+        }
+    }
+
+    fn answer(&mut self, plan: &Plan) {
+        let Some(round) = self.round.take() else { return };
+        let draft = plan.draft();
+        let usable = match round.demand {
+            Demand::Everything => draft.len(),
+            Demand::Loop { usable, .. } => usable.max(1),
+        };
+        self.stats.offer(draft, usable);
+        self.controller.observe_round(draft, round.drafting);
+        self.settle(round.tickets, draft);
+    }
+
+    /// Takes back what was promised for the state that is being left.
+    fn abandon_round(&mut self) {
+        for action in &mut self.settled {
+            if let Action::Settle { draft, .. } = action {
+                draft.clear();
+            }
+        }
+        if let Some(round) = self.round.take() {
+            self.settle(round.tickets, &[]);
+        }
+    }
+
+    fn end_prefill(&mut self) {
+        let tickets = std::mem::take(&mut self.prefill);
+        self.settle(tickets, &[]);
+    }
+
+    fn settle(&mut self, tickets: Vec<Ticket>, draft: &[Candidate]) {
+        self.settled.extend(tickets.into_iter().map(|ticket| Action::Settle { ticket, draft: draft.to_vec() }));
+    }
+}

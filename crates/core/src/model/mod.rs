@@ -1,0 +1,167 @@
+//! The draft model as a source: what it has guessed beyond the state, and the jobs that get more.
+//!
+//! With the state `1 2` and the path `3`, a step that also checks the hints `4 5` evaluates `1 2 3 4 5`
+//! for three guesses. If those are `4 9 6`, the path becomes `3 4 9`: the last rested on the wrong `5`.
+
+mod job;
+mod window;
+
+use std::collections::VecDeque;
+
+pub use job::{Evaluation, Guess, Job, Outcome};
+use window::Window;
+
+use crate::{ModelTraits, Token};
+
+/// A probe sees this many of the latest tokens.
+const PROBE_CONTEXT: usize = 16;
+
+/// A position beyond the state that the model has looked at.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Step {
+    /// The token drafted here: the guess, or a hint that looked better.
+    pub token: Token,
+    pub guess: Guess,
+}
+
+/// Why a job was handed out.
+#[derive(Clone, Debug)]
+pub(crate) enum Purpose {
+    Shift,
+    CatchUp,
+    /// Extends the path, also checking these hinted tokens.
+    Step {
+        hinted: Vec<Token>,
+    },
+    /// Guesses the latest real tokens, to see whether an idle model has become useful.
+    Probe,
+}
+
+pub(crate) struct Running {
+    pub purpose: Purpose,
+    /// The number of tokens that it evaluates.
+    pub size: usize,
+    /// Whether the state has since moved away from what it works on.
+    pub is_stale: bool,
+}
+
+pub(crate) struct Drafter {
+    pub traits: ModelTraits,
+    pub path: VecDeque<Step>,
+    /// Whether the model had no token for the position after the path.
+    pub is_at_dead_end: bool,
+    pub running: Option<Running>,
+    window: Window,
+    /// The part of the context that is kept free for the path.
+    headroom: usize,
+    /// The tokens pushed since the reset.
+    answer: Vec<Token>,
+}
+
+impl Drafter {
+    pub fn new(traits: ModelTraits, max_tokens: usize, state: &[Token]) -> Self {
+        let mut window = Window::default();
+        window.reset(&[], state);
+        Self {
+            traits,
+            path: VecDeque::new(),
+            is_at_dead_end: false,
+            running: None,
+            window,
+            headroom: max_tokens.min(traits.capacity / 2),
+            answer: Vec::new(),
+        }
+    }
+
+    pub fn reset(&mut self, old: &[Token], new: &[Token]) {
+        self.window.reset(old, new);
+        self.answer.clear();
+        self.forget_path();
+    }
+
+    /// Follows a real token, which stands at `position` in the state. Returns the guess for it, if any.
+    pub fn push(&mut self, token: Token, position: usize) -> Option<Guess> {
+        self.window.push(token, position);
+        self.answer.push(token);
+        let step = self.path.pop_front();
+        if step.is_none_or(|step| step.token != token) {
+            self.forget_path();
+        }
+        step.map(|step| step.guess)
+    }
+
+    pub fn forget_path(&mut self) {
+        self.path.clear();
+        self.is_at_dead_end = false;
+        if let Some(running) = &mut self.running {
+            running.is_stale = true;
+        }
+    }
+
+    /// The number of real tokens that the model must evaluate before it can go on.
+    pub fn backlog(&self) -> usize {
+        (self.window.tokens().len() - self.window.evaluated()).min(self.traits.capacity)
+    }
+
+    pub fn can_step(&self) -> bool {
+        !self.is_at_dead_end && !self.window.tokens().is_empty() && self.path.len() <= self.headroom
+    }
+
+    /// Whether a job is out that a round should not wait for unless it must.
+    pub fn is_busy_with_chores(&self) -> bool {
+        self.running.as_ref().is_some_and(|running| matches!(running.purpose, Purpose::CatchUp))
+    }
+
+    /// The next job on the way to a longer path. A step also checks the tokens in `hinted`.
+    pub fn step(&mut self, mut hinted: Vec<Token>) -> Job {
+        if self.excess() > 0 || self.backlog() > self.traits.batch_size {
+            return self.catch_up();
+        }
+        hinted.truncate(self.headroom - self.path.len());
+        let drafted: Vec<Token> = self.path.iter().map(|step| step.token).chain(hinted.iter().copied()).collect();
+        let tokens = [self.window.tokens(), &drafted].concat();
+        let answer = [&self.answer[..], &drafted].concat();
+        self.evaluate(tokens, hinted.len() + 1, answer, Purpose::Step { hinted })
+    }
+
+    /// The next job on the way to having evaluated all real tokens but the last, which the next step needs.
+    pub fn catch_up(&mut self) -> Job {
+        let excess = self.excess();
+        if excess > 0 {
+            self.running = Some(Running { purpose: Purpose::Shift, size: 0, is_stale: false });
+            return Job::Shift { tokens: self.window.tokens().to_vec(), excess };
+        }
+        let end = (self.window.evaluated() + self.traits.batch_size).min(self.window.tokens().len() - 1);
+        self.evaluate(self.window.tokens()[..end].to_vec(), 0, Vec::new(), Purpose::CatchUp)
+    }
+
+    /// The size of a probe, if the model has been idle for long enough to have one.
+    pub fn probe_size(&self) -> Option<usize> {
+        (self.backlog().min(self.answer.len()) > PROBE_CONTEXT).then_some(PROBE_CONTEXT)
+    }
+
+    /// Guesses the latest `outputs` real tokens. It leaps over the rest of the backlog, so that its cost
+    /// does not grow with the time that the model was idle.
+    pub fn probe(&mut self, outputs: usize) -> Job {
+        let window = self.window.tokens();
+        let known = self.window.evaluated().min(self.traits.capacity - PROBE_CONTEXT);
+        let last = window.len() - 1;
+        let tokens = [&window[..known], &window[last - PROBE_CONTEXT..last]].concat();
+        self.evaluate(tokens, outputs, self.answer[..self.answer.len() - 1].to_vec(), Purpose::Probe)
+    }
+
+    pub fn shift(&mut self, ranges: Vec<std::ops::Range<usize>>) {
+        self.window.shift(ranges, self.traits.capacity - self.headroom);
+    }
+
+    fn excess(&self) -> usize {
+        (self.window.tokens().len() + self.headroom).saturating_sub(self.traits.capacity)
+    }
+
+    fn evaluate(&mut self, tokens: Vec<Token>, outputs: usize, answer: Vec<Token>, purpose: Purpose) -> Job {
+        let (erased, size) = self.window.hand_over(&tokens, outputs);
+        self.running = Some(Running { purpose, size, is_stale: false });
+        let settled = self.answer.len().min(answer.len());
+        Job::Evaluate(Evaluation { tokens, outputs, erased, answer, settled })
+    }
+}

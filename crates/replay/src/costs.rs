@@ -1,0 +1,23 @@
+//! What a machine takes for a batch.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+/// Seconds by batch size. Sizes between two entries are interpolated, and larger ones cost in proportion.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Costs {
+    pub target: BTreeMap<usize, f64>,
+    pub draft: BTreeMap<usize, f64>,
+    /// The draft's parameter count over the target's.
+    pub size_ratio: f64,
+    pub gpu: bool,
+}
+
+pub(crate) fn seconds(table: &BTreeMap<usize, f64>, size: usize) -> f64 {
+    let (low, low_cost) = table.range(..=size).next_back().map_or((0, 0.0), |(&size, &cost)| (size, cost));
+    match table.range(size + 1..).next() {
+        Some((&high, &high_cost)) => low_cost + (high_cost - low_cost) * (size - low) as f64 / (high - low) as f64,
+        None => low_cost * size as f64 / low as f64,
+    }
+}

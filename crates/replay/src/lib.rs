@@ -1,0 +1,10 @@
+//! Plays recorded answers through the real engine on a virtual clock, so that a change to the controller
+//! can be judged in a second, without noise, and for hardware that is not at hand.
+
+mod costs;
+mod recording;
+mod simulation;
+
+pub use costs::Costs;
+pub use recording::Recording;
+pub use simulation::{Run, Setup};

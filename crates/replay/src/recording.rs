@@ -1,0 +1,28 @@
+//! One answer of a target model, as `bench/record.ts` writes it.
+
+use foretoken_core::{Guess, Token};
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Recording {
+    pub id: String,
+    pub category: String,
+    pub prompt: Vec<Token>,
+    pub answer: Vec<Token>,
+    /// For each token of the answer, the draft model's top token and its probability, given the real
+    /// tokens before it.
+    pub guesses: Vec<(Token, f64)>,
+}
+
+impl Recording {
+    pub fn parse_lines(text: &str) -> serde_json::Result<Vec<Self>> {
+        serde_json::Deserializer::from_str(text).into_iter().collect()
+    }
+
+    /// The model's guess after `answer`. What it would say after a wrong token was not recorded, and is
+    /// taken to be as confident as after the right one: such a guess is never accepted either way.
+    pub fn guess_after(&self, answer: &[Token]) -> Guess {
+        let (token, confidence) = self.guesses[answer.len() % self.guesses.len()];
+        Guess { token, confidence, strength: confidence }
+    }
+}

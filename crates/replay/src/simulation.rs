@@ -1,0 +1,128 @@
+//! The verification loop and the draft model, as a table and a recording.
+
+use foretoken_core::{
+    Action, Candidate, Config, Demand, Engine, Job, ModelTraits, Outcome, Retrieval, Stats, Target, Token,
+    common_prefix,
+};
+
+use crate::costs::seconds;
+use crate::{Costs, Recording};
+
+/// How far a simulated timing strays from the table, each way, as a fraction.
+const NOISE: f64 = 0.12;
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub config: Config,
+    pub has_model: bool,
+    /// The tokens of a draft that the loop can accept.
+    pub usable: usize,
+    pub seed: u64,
+}
+
+impl Setup {
+    /// `createSpeculativeSequence`, with or without a draft model.
+    pub fn adaptive(has_model: bool) -> Self {
+        Self { config: Config::default(), has_model, usable: usize::MAX, seed: 0 }
+    }
+
+    /// `DraftSequenceTokenPredictor` on the host's own loop.
+    pub fn drop_in() -> Self {
+        let config = Config { min_tokens: 0, max_tokens: 16, min_confidence: 0.6, retrieval: Retrieval::Off };
+        Self { config, has_model: true, usable: 1, seed: 0 }
+    }
+
+    pub fn run(&self, recording: &Recording, costs: &Costs) -> Run {
+        let mut engine = Engine::new(self.config.clone());
+        engine.set_target(Target { on_gpu: costs.gpu, ..Target::default() });
+        engine.set_model(self.has_model.then_some(ModelTraits {
+            capacity: 4096,
+            batch_size: 512,
+            size_ratio: costs.size_ratio,
+            own_compute: false,
+            on_gpu: costs.gpu,
+        }));
+        let mut machine =
+            Machine { engine, recording, costs, cache: Vec::new(), now: 0.0, rng: fastrand::Rng::with_seed(self.seed) };
+        machine.engine.reset(recording.prompt.clone());
+        machine.engine.prefill(0, recording.prompt.len());
+        machine.settle();
+
+        let (start, answer) = (machine.now, &recording.answer);
+        let mut times = vec![0.0];
+        machine.engine.push(&answer[..1]);
+        while times.len() < answer.len() {
+            machine.engine.predict(0, Demand::Loop { room: usize::MAX, usable: self.usable });
+            let draft: Vec<Token> = machine.settle().iter().map(|candidate| candidate.token).collect();
+            let ms = machine.spend(seconds(&costs.target, draft.len() + 1));
+            machine.engine.verified(draft.len() + 1, ms);
+
+            let rest = &answer[times.len()..];
+            let gained = rest.len().min(common_prefix(&draft, rest).min(self.usable) + 1);
+            machine.engine.push(&rest[..gained]);
+            times.extend(std::iter::repeat_n(machine.now - start, gained));
+        }
+        Run { times, plain: seconds(&costs.target, 1), stats: machine.engine.stats().clone() }
+    }
+}
+
+pub struct Run {
+    /// When each token of the answer came, in seconds after the first.
+    times: Vec<f64>,
+    /// The seconds per token of plain decoding.
+    plain: f64,
+    pub stats: Stats,
+}
+
+impl Run {
+    /// Tokens per second after the first token, over plain decoding's.
+    pub fn speed_up(&self) -> f64 {
+        self.speed_up_after(0)
+    }
+
+    /// The same, for the tokens after this one.
+    pub fn speed_up_after(&self, index: usize) -> f64 {
+        let last = self.times.len() - 1;
+        (last - index) as f64 * self.plain / (self.times[last] - self.times[index])
+    }
+}
+
+struct Machine<'a> {
+    engine: Engine,
+    recording: &'a Recording,
+    costs: &'a Costs,
+    /// The draft model's cache.
+    cache: Vec<Token>,
+    now: f64,
+    rng: fastrand::Rng,
+}
+
+impl Machine<'_> {
+    /// Does the engine's jobs until it answers.
+    fn settle(&mut self) -> Vec<Candidate> {
+        loop {
+            let outcome = match self.engine.poll().expect("the engine has a job or an answer") {
+                Action::Settle { draft, .. } => return draft,
+                Action::Start(Job::Shift { excess, .. }) => {
+                    Outcome::Shifted { ranges: vec![0..excess, excess..excess + 100] }
+                }
+                Action::Start(Job::Evaluate(job)) => {
+                    job.erased.iter().for_each(|range| drop(self.cache.drain(range.clone())));
+                    let size = (job.tokens.len() - common_prefix(&job.tokens, &self.cache)).max(job.outputs);
+                    self.cache = job.tokens;
+                    let positions = job.answer.len() + 1 - job.outputs..=job.answer.len();
+                    let guesses =
+                        positions.map(|position| self.recording.guess_after(&job.answer[..position])).collect();
+                    Outcome::Evaluated { guesses, ms: self.spend(seconds(&self.costs.draft, size)) }
+                }
+            };
+            self.engine.finish(outcome);
+        }
+    }
+
+    /// Advances the clock, and returns the milliseconds that a noisy stopwatch shows.
+    fn spend(&mut self, seconds: f64) -> f64 {
+        self.now += seconds;
+        seconds * 1e3 * (1.0 + NOISE * (2.0 * self.rng.f64() - 1.0))
+    }
+}
