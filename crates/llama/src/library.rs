@@ -1,0 +1,94 @@
+//! Starts llama.cpp once per process, and sends its logs to `tracing`.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use llama_cpp_2::llama_backend::LlamaBackend;
+use llama_cpp_sys_2 as sys;
+
+use crate::{Error, Result};
+
+/// What this build of llama.cpp can do.
+pub struct Capabilities {
+    /// The GPU interface that it was built for, under node-llama-cpp's name for it.
+    pub gpu: Option<&'static str>,
+    /// llama.cpp's own list of the CPU features that it was compiled with.
+    pub system_info: String,
+}
+
+pub fn capabilities() -> Result<Capabilities> {
+    static SYSTEM_INFO: OnceLock<String> = OnceLock::new();
+    backend()?;
+    let system_info = SYSTEM_INFO.get_or_init(|| {
+        // SAFETY: llama.cpp returns a string that lives until the next call, and this is the only one.
+        unsafe { CStr::from_ptr(sys::llama_print_system_info()) }.to_string_lossy().into_owned()
+    });
+    Ok(Capabilities { gpu: gpu(), system_info: system_info.clone() })
+}
+
+pub(crate) fn gpu() -> Option<&'static str> {
+    let features =
+        [(cfg!(feature = "cuda"), "cuda"), (cfg!(feature = "metal"), "metal"), (cfg!(feature = "vulkan"), "vulkan")];
+    features.into_iter().find_map(|(is_on, name)| is_on.then_some(name))
+}
+
+/// Must succeed before any other call into llama.cpp.
+pub(crate) fn backend() -> Result<&'static LlamaBackend> {
+    static BACKEND: OnceLock<Result<LlamaBackend>> = OnceLock::new();
+    let started = BACKEND.get_or_init(|| {
+        check_cpu()?;
+        // SAFETY: `log` is safe to call from any thread and uses no user data.
+        unsafe { sys::llama_log_set(Some(log), std::ptr::null_mut()) };
+        LlamaBackend::init().map_err(|error| Error::Evaluation(error.to_string()))
+    });
+    started.as_ref().map_err(Clone::clone)
+}
+
+/// Refuses a CPU without the instructions that `.cargo/config.toml` turns on.
+fn check_cpu() -> Result<()> {
+    #[cfg(target_arch = "x86_64")]
+    for (name, is_present) in [
+        ("AVX2", is_x86_feature_detected!("avx2")),
+        ("BMI2", is_x86_feature_detected!("bmi2")),
+        ("F16C", is_x86_feature_detected!("f16c")),
+        ("FMA", is_x86_feature_detected!("fma")),
+    ] {
+        if !is_present {
+            return Err(Error::UnsupportedCpu(name));
+        }
+    }
+    Ok(())
+}
+
+thread_local! {
+    /// llama.cpp says why a call failed only in its log.
+    static FIRST_ERROR: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// Runs `call`, and also returns the first error that llama.cpp logged meanwhile.
+pub(crate) fn with_logged_error<T>(call: impl FnOnce() -> T) -> (T, Option<String>) {
+    FIRST_ERROR.take();
+    (call(), FIRST_ERROR.take())
+}
+
+unsafe extern "C" fn log(level: sys::ggml_log_level, text: *const c_char, _: *mut c_void) {
+    // SAFETY: llama.cpp passes a terminated string.
+    let text = unsafe { CStr::from_ptr(text) }.to_string_lossy();
+    let text = text.trim();
+    match level {
+        _ if text.len() < 2 => {}
+        sys::GGML_LOG_LEVEL_ERROR => {
+            tracing::error!("{text}");
+            let without_function = text.split_once(": ").map_or(text, |(_, rest)| rest);
+            FIRST_ERROR.set(FIRST_ERROR.take().or_else(|| Some(without_function.to_owned())));
+        }
+        sys::GGML_LOG_LEVEL_WARN => tracing::warn!("{text}"),
+        _ => tracing::debug!("{text}"),
+    }
+}
+
+/// Locks a mutex whose data no panic can leave half-changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

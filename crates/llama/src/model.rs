@@ -1,0 +1,171 @@
+//! Loads model files, once each however many sequences use them.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::time::SystemTime;
+
+use foretoken_core::Token;
+use llama_cpp_2::model::LlamaModel;
+use llama_cpp_2::model::params::LlamaModelParams;
+use llama_cpp_2::token::LlamaToken;
+use llama_cpp_sys_2 as sys;
+
+use crate::library::{backend, gpu, lock, with_logged_error};
+use crate::{Error, Result};
+
+pub struct Model {
+    inner: LlamaModel,
+    path: PathBuf,
+    gpu_layers: u32,
+    /// Creating a context writes to the model.
+    pub(crate) context_creation: Mutex<()>,
+}
+
+/// What must be the same in a draft model and its target.
+pub struct Vocabulary {
+    /// The tokenizer's kind, as GGUF names it.
+    pub kind: String,
+    pub bos: Option<Token>,
+    pub eos: Option<Token>,
+    pub adds_bos: bool,
+    pub adds_eos: bool,
+    /// The text of every token, separated by NUL, which llama.cpp's texts cannot contain.
+    pub texts: String,
+}
+
+/// A file that has been replaced is another model.
+#[derive(PartialEq, Eq, Hash)]
+struct Identity {
+    path: PathBuf,
+    length: u64,
+    modified: Option<SystemTime>,
+    /// Absent when only the vocabulary is loaded.
+    gpu_layers: Option<u32>,
+}
+
+type Slot = Arc<Mutex<Weak<Model>>>;
+static LOADED: LazyLock<Mutex<HashMap<Identity, Slot>>> = LazyLock::new(Mutex::default);
+
+impl Model {
+    /// `on_progress` gets numbers from 0 to 1, and cancels the load by returning false.
+    pub fn load(path: &Path, gpu_layers: u32, on_progress: impl FnMut(f32) -> bool + 'static) -> Result<Arc<Self>> {
+        let gpu_layers = if gpu().is_some() { gpu_layers } else { 0 };
+        let model = Self::share(path, Some(gpu_layers), |params| params.with_progress_callback(on_progress))?;
+        if !model.generates_text() {
+            return Err(model.not_generative());
+        }
+        Ok(model)
+    }
+
+    /// Loads no weights, which is all that samplers need.
+    pub fn load_vocabulary(path: &Path) -> Result<Arc<Self>> {
+        Self::share(path, None, |params| params.with_vocab_only(true))
+    }
+
+    pub fn parameter_count(&self) -> u64 {
+        self.inner.n_params()
+    }
+
+    pub fn train_context_size(&self) -> u32 {
+        self.inner.n_ctx_train()
+    }
+
+    pub fn gpu_layers(&self) -> u32 {
+        self.gpu_layers
+    }
+
+    pub fn vocabulary_size(&self) -> u32 {
+        self.inner.n_vocab() as u32
+    }
+
+    pub fn vocabulary(&self) -> Vocabulary {
+        let vocabulary = self.inner.vocab();
+        let texts: Vec<_> =
+            vocabulary.tokens().map(|token| vocabulary.text(token).unwrap_or_default().to_string_lossy()).collect();
+        Vocabulary {
+            kind: self.inner.meta_val_str("tokenizer.ggml.model").unwrap_or_default(),
+            bos: vocabulary.bos().0.try_into().ok(),
+            eos: vocabulary.eos().0.try_into().ok(),
+            adds_bos: vocabulary.should_add_bos(),
+            adds_eos: vocabulary.should_add_eos(),
+            texts: texts.join("\0"),
+        }
+    }
+
+    /// The length in bytes of a token that is in range.
+    pub(crate) fn text_length(&self, token: Token) -> usize {
+        self.inner.vocab().text(LlamaToken(token as i32)).map_or(0, |text| text.count_bytes())
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut sys::llama_model {
+        // SAFETY: in the pinned llama-cpp-2, `LlamaModel` is a `repr(transparent)` pointer. The crate does
+        // not lend it out, and its contexts take no thread pool or abort callback.
+        unsafe { std::mem::transmute_copy(&self.inner) }
+    }
+
+    pub(crate) fn vocabulary_ptr(&self) -> *const sys::llama_vocab {
+        // SAFETY: the model is loaded.
+        unsafe { sys::llama_model_get_vocab(self.as_ptr()) }
+    }
+
+    pub(crate) fn not_generative(&self) -> Error {
+        Error::BadModelFile { path: self.path.clone(), cause: "it is an embedding or encoder model".into() }
+    }
+
+    fn generates_text(&self) -> bool {
+        let architecture = self.inner.meta_val_str("general.architecture").unwrap_or_default();
+        let pools = self.inner.meta_val_str(&format!("{architecture}.pooling_type")).is_ok_and(|kind| kind != "0");
+        // SAFETY: the model is loaded.
+        !pools && unsafe { sys::llama_model_has_decoder(self.as_ptr()) && !sys::llama_model_has_encoder(self.as_ptr()) }
+    }
+
+    fn share(
+        path: &Path,
+        gpu_layers: Option<u32>,
+        configure: impl FnOnce(LlamaModelParams) -> LlamaModelParams,
+    ) -> Result<Arc<Self>> {
+        let identity = identify(path, gpu_layers).map_err(|cause| Error::BadModelFile { path: path.into(), cause })?;
+        let slot = {
+            let mut loaded = lock(&LOADED);
+            loaded.retain(|_, slot| Arc::strong_count(slot) > 1 || lock(slot).strong_count() > 0);
+            Arc::clone(loaded.entry(identity).or_default())
+        };
+        let mut slot = lock(&slot);
+        if let Some(model) = slot.upgrade() {
+            return Ok(model);
+        }
+
+        let backend = backend()?;
+        let gpu_layers = gpu_layers.unwrap_or(0);
+        let params = configure(LlamaModelParams::default().with_n_gpu_layers(gpu_layers));
+        let (inner, logged) = with_logged_error(|| LlamaModel::load_from_file(backend, path, &params));
+        let inner = inner.map_err(|error| {
+            let (path, cause) = (path.into(), logged.unwrap_or_else(|| error.to_string()));
+            if ["within the file bounds", "failed to read"].iter().any(|sign| cause.contains(sign)) {
+                Error::BadModelFile { path, cause: format!("it is truncated or damaged ({cause})") }
+            } else {
+                Error::UnsupportedModel { path, cause }
+            }
+        })?;
+        let model = Arc::new(Self { inner, path: path.into(), gpu_layers, context_creation: Mutex::default() });
+        *slot = Arc::downgrade(&model);
+        Ok(model)
+    }
+}
+
+fn identify(path: &Path, gpu_layers: Option<u32>) -> std::result::Result<Identity, String> {
+    let metadata = path.metadata().map_err(|error| error.to_string())?;
+    if !metadata.is_file() {
+        return Err(if metadata.is_dir() { "it is a folder" } else { "it is not a regular file" }.into());
+    }
+    let mut magic = Vec::new();
+    File::open(path).and_then(|file| file.take(4).read_to_end(&mut magic)).map_err(|error| error.to_string())?;
+    if magic != b"GGUF" {
+        return Err("it is not a GGUF file".into());
+    }
+    let path = path.canonicalize().map_err(|error| error.to_string())?;
+    Ok(Identity { path, length: metadata.len(), modified: metadata.modified().ok(), gpu_layers })
+}

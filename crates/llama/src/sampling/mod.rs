@@ -1,0 +1,13 @@
+//! llama.cpp's samplers behind checks. [`Candidates`] pass through a [`Chain`] of stages, each built
+//! from a [`StageSpec`]; [`DraftSampler`] uses such chains to turn a draft model's logits into guesses.
+
+mod candidates;
+mod chain;
+mod draft;
+mod spec;
+mod stage;
+
+pub use candidates::{Candidates, TokenData};
+pub use chain::Chain;
+pub use draft::{DraftSampler, Outside, Penalty, Settings};
+pub use spec::{GrammarSpec, StageSpec, Triggers};

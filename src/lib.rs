@@ -1,0 +1,11 @@
+//! The Node.js binding. `lib/` wraps these classes in the public API, and has checked the types of
+//! their arguments by the time they get here.
+
+pub mod candidates;
+pub mod chain;
+mod error;
+pub mod logging;
+pub mod predictor;
+mod promise;
+pub mod runtime;
+pub mod sequence;

@@ -1,0 +1,61 @@
+//! The tokio runtime that owns all background work, and the means to end that work before Node.js goes.
+
+use std::sync::LazyLock;
+
+use napi::Env;
+use napi_derive::napi;
+use tokio::runtime::{Builder, Runtime};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+/// One thread runs every predictor's state machine, and a few more wait on models and files.
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(1).max_blocking_threads(4).thread_name("foretoken").thread_stack_size(8 << 20);
+    builder.build().expect("the process can start a thread")
+});
+
+/// The work that one JavaScript thread, the main one or a worker, has started.
+#[derive(Clone, Default)]
+pub struct Scope {
+    pub cancellation: CancellationToken,
+    pub tasks: TaskTracker,
+}
+
+thread_local! {
+    static SCOPE: Scope = Scope::default();
+}
+
+impl Scope {
+    /// A part of this thread's scope that can also be cancelled by itself.
+    pub fn nested() -> Self {
+        SCOPE.with(|scope| Self { cancellation: scope.cancellation.child_token(), tasks: scope.tasks.clone() })
+    }
+
+    pub fn spawn_blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> tokio::task::JoinHandle<T> {
+        self.tasks.spawn_blocking_on(work, RUNTIME.handle())
+    }
+}
+
+/// Cancels this thread's background work and waits for it. llama.cpp must not be running when the
+/// process destroys its statics, and nothing may call into a JavaScript thread that has ended.
+#[napi]
+pub fn shut_down() {
+    crate::logging::stop_logging();
+    SCOPE.with(|Scope { cancellation, tasks }| {
+        cancellation.cancel();
+        tasks.close();
+        if !tasks.is_empty() {
+            RUNTIME.block_on(tasks.wait());
+        }
+    });
+}
+
+/// Has `shutDown` called when this thread ends. `process.exit` skips such hooks, so it needs its own call.
+#[napi]
+pub fn shut_down_with_thread(env: &Env) -> napi::Result<()> {
+    env.add_env_cleanup_hook((), |()| shut_down()).map(drop)
+}

@@ -1,0 +1,138 @@
+//! A draft model with a context of its own.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use foretoken_llama::{Context, ContextOptions, Error, Model, Result};
+use napi::bindgen_prelude::Object;
+use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
+use napi::{Env, Status};
+use napi_derive::napi;
+
+use crate::error::coded;
+use crate::promise::Settler;
+use crate::runtime::Scope;
+
+#[napi(object)]
+pub struct LoadOptions {
+    pub path: String,
+    /// Lowered to what the model was trained with.
+    pub context_size: u32,
+    pub batch_size: u32,
+    pub threads: u32,
+    pub gpu_layers: u32,
+}
+
+#[napi(object)]
+pub struct LoadedModel {
+    pub context_size: u32,
+    pub gpu_layers: u32,
+    pub parameters: f64,
+    pub vocabulary: ModelVocabulary,
+}
+
+#[napi(object)]
+pub struct ModelVocabulary {
+    pub kind: String,
+    pub bos: Option<u32>,
+    pub eos: Option<u32>,
+    pub adds_bos: bool,
+    pub adds_eos: bool,
+    /// Separated by NUL: one string crosses to JavaScript much faster than 150,000.
+    pub texts: String,
+}
+
+#[napi(object)]
+pub struct BuildInfo {
+    pub gpu: Option<String>,
+    pub system_info: String,
+}
+
+/// Throws if llama.cpp cannot run on this CPU.
+#[napi]
+pub fn build_info() -> crate::error::Result<BuildInfo> {
+    let capabilities = foretoken_llama::capabilities().map_err(coded)?;
+    Ok(BuildInfo { gpu: capabilities.gpu.map(String::from), system_info: capabilities.system_info })
+}
+
+/// Empty before the load and after disposal.
+#[derive(Clone, Default)]
+pub struct SharedContext(Arc<Mutex<Option<Context>>>);
+
+impl SharedContext {
+    pub fn lock(&self) -> MutexGuard<'_, Option<Context>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[napi]
+pub struct NativeSequence {
+    pub(crate) context: SharedContext,
+    scope: Scope,
+}
+
+#[napi]
+impl NativeSequence {
+    #[napi(constructor)]
+    #[expect(clippy::new_without_default, reason = "only JavaScript constructs it")]
+    pub fn new() -> Self {
+        Self { context: SharedContext::default(), scope: Scope::nested() }
+    }
+
+    #[napi(
+        ts_args_type = "options: LoadOptions, onProgress: (fraction: number) => void",
+        ts_return_type = "Promise<LoadedModel>"
+    )]
+    pub fn load<'env>(
+        &self,
+        env: &'env Env,
+        options: LoadOptions,
+        on_progress: ThreadsafeFunction<f64, (), f64, Status, false, true>,
+    ) -> napi::Result<Object<'env>> {
+        let (mut settler, promise) = Settler::new(env, || Err(Error::Cancelled))?;
+        let (shared, cancellation) = (self.context.clone(), self.scope.cancellation.clone());
+        self.scope.spawn_blocking(move || {
+            let mut slot = shared.lock();
+            let watcher = cancellation.clone();
+            let loaded = load(&options, move |fraction| {
+                on_progress.call(fraction.into(), ThreadsafeFunctionCallMode::NonBlocking);
+                !watcher.is_cancelled()
+            });
+            if !cancellation.is_cancelled() {
+                settler.settle(loaded.map(|(context, description)| {
+                    *slot = Some(context);
+                    description
+                }));
+            }
+        });
+        Ok(promise)
+    }
+
+    /// Cancels a load, and resolves when the memory is free.
+    #[napi(ts_return_type = "Promise<void>")]
+    pub fn dispose<'env>(&self, env: &'env Env) -> napi::Result<Object<'env>> {
+        let (mut settler, promise) = Settler::new(env, || Ok(()))?;
+        self.scope.cancellation.cancel();
+        let shared = self.context.clone();
+        self.scope.spawn_blocking(move || {
+            *shared.lock() = None;
+            settler.settle(Ok(()));
+        });
+        Ok(promise)
+    }
+}
+
+fn load(options: &LoadOptions, on_progress: impl FnMut(f32) -> bool + 'static) -> Result<(Context, LoadedModel)> {
+    let model = Model::load(Path::new(&options.path), options.gpu_layers, on_progress)?;
+    let size = options.context_size.min(model.train_context_size().max(2));
+    let foretoken_llama::Vocabulary { kind, bos, eos, adds_bos, adds_eos, texts } = model.vocabulary();
+    let description = LoadedModel {
+        context_size: size,
+        gpu_layers: model.gpu_layers(),
+        parameters: model.parameter_count() as f64,
+        vocabulary: ModelVocabulary { kind, bos, eos, adds_bos, adds_eos, texts },
+    };
+    let context =
+        Context::new(model, ContextOptions { size, batch_size: options.batch_size, threads: options.threads })?;
+    Ok((context, description))
+}
