@@ -1,0 +1,42 @@
+/** The stable `code` of every error that foretoken throws. */
+export type ErrorCode =
+  | "ERR_BAD_MODEL_FILE"
+  | "ERR_CANCELLED"
+  | "ERR_CHAIN_IN_USE"
+  | "ERR_CONTEXT_CREATION"
+  | "ERR_DISPOSED"
+  | "ERR_DRAFT_FAILED"
+  | "ERR_FORBIDDEN_TOKEN"
+  | "ERR_INVALID_ARGUMENT"
+  | "ERR_INVALID_CANDIDATES"
+  | "ERR_INVALID_GRAMMAR"
+  | "ERR_INVALID_SPEC"
+  | "ERR_LIMIT_EXCEEDED"
+  | "ERR_NOTHING_SELECTED"
+  | "ERR_SAMPLER_FAILED"
+  | "ERR_UNSUPPORTED_CPU"
+  | "ERR_UNSUPPORTED_MODEL"
+  | "ERR_UNSUPPORTED_PLATFORM"
+  | "ERR_VOCABULARY_MISMATCH";
+
+/** An `Error` whose message names the cause and the remedy. */
+export interface ForetokenError extends Error {
+  /** What went wrong. It stays the same across releases; the message may not. */
+  code: ErrorCode;
+}
+
+export function codedError(code: ErrorCode, message: string, options?: ErrorOptions): ForetokenError {
+  return Object.assign(new Error(message, options), {code});
+}
+
+export function disposedError(what: string): ForetokenError {
+  return codedError("ERR_DISPOSED", `The ${what} is disposed. Create a new one.`);
+}
+
+export function hasCode(error: unknown, ...codes: ErrorCode[]): boolean {
+  return codes.some((code) => (error as Partial<ForetokenError> | undefined)?.code === code);
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

@@ -1,0 +1,20 @@
+export {DraftSequence, loadDraftSequence, type LoadDraftSequenceOptions} from "./draft/draft-sequence.js";
+export type {DraftEvaluateOptions} from "./draft/options.js";
+export type {AnyDraftSequence} from "./draft/source.js";
+export type {ErrorCode, ForetokenError} from "./errors.js";
+export {type Logger, type LogLevel, setLogger} from "./logger.js";
+export {AdaptiveTokenPredictor, type AdaptiveTokenPredictorOptions} from "./predictors/adaptive.js";
+export {DraftSequenceTokenPredictor, type DraftSequenceTokenPredictorOptions} from "./predictors/draft-sequence.js";
+export type {ResetOptions} from "./predictors/engine.js";
+export {NgramTokenPredictor, type NgramTokenPredictorOptions} from "./predictors/ngram.js";
+export {
+  createTokenPredictor, type DraftModelSpeculation, type NgramSpeculation, type ProtoInteger, type SpeculativeDecodingSpec,
+} from "./predictors/spec.js";
+export type {DraftCounts, DraftedToken, DraftSource, PredictorStats} from "./predictors/stats.js";
+export type {CustomStage} from "./sampling/custom-stage.js";
+export {type LogitBias, SamplerChain} from "./sampling/sampler-chain.js";
+export {
+  type TokenColumns, type TokenData, TokenDataArray, type TokenDataInit, type TokenDataSource,
+} from "./sampling/token-data-array.js";
+export type {VocabularySource} from "./sampling/vocabulary.js";
+export {createSpeculativeSequence, type SpeculativeSequence, type SpeculativeSequenceOptions} from "./speculative-sequence.js";
