@@ -8,13 +8,25 @@ export {DraftSequenceTokenPredictor, type DraftSequenceTokenPredictorOptions} fr
 export type {ResetOptions} from "./predictors/engine.js";
 export {NgramTokenPredictor, type NgramTokenPredictorOptions} from "./predictors/ngram.js";
 export {
-  createTokenPredictor, type DraftModelSpeculation, type NgramSpeculation, type ProtoInteger, type SpeculativeDecodingSpec,
+  createTokenPredictor,
+  type DraftModelSpeculation,
+  type NgramSpeculation,
+  type ProtoInteger,
+  type SpeculativeDecodingSpec,
 } from "./predictors/spec.js";
 export type {DraftCounts, DraftedToken, DraftSource, PredictorStats} from "./predictors/stats.js";
 export type {CustomStage} from "./sampling/custom-stage.js";
 export {type LogitBias, SamplerChain} from "./sampling/sampler-chain.js";
 export {
-  type TokenColumns, type TokenData, TokenDataArray, type TokenDataInit, type TokenDataSource,
+  type TokenColumns,
+  type TokenData,
+  TokenDataArray,
+  type TokenDataInit,
+  type TokenDataSource,
 } from "./sampling/token-data-array.js";
 export type {VocabularySource} from "./sampling/vocabulary.js";
-export {createSpeculativeSequence, type SpeculativeSequence, type SpeculativeSequenceOptions} from "./speculative-sequence.js";
+export {
+  createSpeculativeSequence,
+  type SpeculativeSequence,
+  type SpeculativeSequenceOptions,
+} from "./speculative-sequence.js";

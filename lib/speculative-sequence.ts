@@ -14,7 +14,8 @@ const LONGEST_DRAFT_CONTEXT = 4096;
 
 /** The options of the host's `context.getSequence`, and a draft model. */
 export interface SpeculativeSequenceOptions<Predictor extends TokenPredictor = TokenPredictor>
-  extends Omit<NonNullable<Parameters<LlamaContext["getSequence"]>[0]>, "tokenPredictor">,
+  extends
+    Omit<NonNullable<Parameters<LlamaContext["getSequence"]>[0]>, "tokenPredictor">,
     Pick<LoadDraftSequenceOptions, "signal" | "onLoadProgress"> {
   /**
    * A GGUF file of a small model with the target's vocabulary. It runs on the target's kind of device,
@@ -35,7 +36,13 @@ export async function createSpeculativeSequence<Predictor extends TokenPredictor
   context: LlamaContext,
   options: SpeculativeSequenceOptions<Predictor> = {},
 ): Promise<SpeculativeSequence<Predictor>> {
-  const {draftModelPath, tokenPredictor: given, signal, onLoadProgress, ...sequenceOptions} = checkObject("options", options);
+  const {
+    draftModelPath,
+    tokenPredictor: given,
+    signal,
+    onLoadProgress,
+    ...sequenceOptions
+  } = checkObject("options", options);
   if (typeof context?.getSequence !== "function") throw invalid("context", "a LlamaContext", context);
   if (context.disposed) throw disposedError("context");
   if (given !== undefined) checkPredictor(given, context, draftModelPath);
@@ -55,9 +62,13 @@ export async function createSpeculativeSequence<Predictor extends TokenPredictor
 
 function checkPredictor(predictor: TokenPredictor, context: LlamaContext, draftModelPath: unknown): void {
   if (draftModelPath !== undefined)
-    throw codedError("ERR_INVALID_ARGUMENT", "Give draftModelPath or tokenPredictor, not both: a predictor brings its own model.");
+    throw codedError(
+      "ERR_INVALID_ARGUMENT",
+      "Give draftModelPath or tokenPredictor, not both: a predictor brings its own model.",
+    );
   for (const method of ["reset", "pushTokens", "predictTokens", "stop", "dispose"] as const)
-    if (typeof predictor?.[method] !== "function") throw invalid("tokenPredictor", `a TokenPredictor, with ${method}()`, predictor);
+    if (typeof predictor?.[method] !== "function")
+      throw invalid("tokenPredictor", `a TokenPredictor, with ${method}()`, predictor);
   if ("draftSequence" in predictor) checkDraftFits(predictor.draftSequence, context.model);
 }
 
@@ -68,7 +79,10 @@ async function defaultPredictor(
 ): Promise<AdaptiveTokenPredictor> {
   if (modelPath === undefined) return new AdaptiveTokenPredictor();
   const contextSize = Math.min(context.contextSize, LONGEST_DRAFT_CONTEXT);
-  const draftSequence = await DraftSequence.open({...options, modelPath, contextSize, threads: threadsBeside(context)}, true);
+  const draftSequence = await DraftSequence.open(
+    {...options, modelPath, contextSize, threads: threadsBeside(context)},
+    true,
+  );
   try {
     checkDraftFits(draftSequence, context.model);
     await draftSequence.backendFor(context.model);

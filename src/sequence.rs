@@ -74,7 +74,6 @@ pub struct NativeSequence {
 #[napi]
 impl NativeSequence {
     #[napi(constructor)]
-    #[expect(clippy::new_without_default, reason = "only JavaScript constructs it")]
     pub fn new() -> Self {
         Self { context: SharedContext::default(), scope: Scope::nested() }
     }

@@ -16,7 +16,11 @@ export type Backend = ({name: "native"; sequence: NativeSequence} | {name: "host
   vocabulary: Vocabulary;
 };
 
-export function deviceOf({llama, gpuLayers, fileInsights}: LlamaContextSequence["model"]): Pick<Backend, "device" | "usesCpu"> {
+export function deviceOf({
+  llama,
+  gpuLayers,
+  fileInsights,
+}: LlamaContextSequence["model"]): Pick<Backend, "device" | "usesCpu"> {
   const gpu = gpuLayers > 0 && llama.gpu;
   return {device: gpu || "cpu", usesCpu: !gpu || gpuLayers < fileInsights.totalLayers};
 }

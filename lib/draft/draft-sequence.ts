@@ -97,7 +97,8 @@ export class DraftSequence {
   async backendFor(target: LlamaModel): Promise<Backend> {
     if (this.disposed) throw disposedError("draft sequence");
     const {gpuLayers} = this.#options;
-    const wantsGpu = gpuLayers === undefined ? deviceOf(target).device !== "cpu" : gpuLayers > 0 && target.llama.gpu !== false;
+    const wantsGpu =
+      gpuLayers === undefined ? deviceOf(target).device !== "cpu" : gpuLayers > 0 && target.llama.gpu !== false;
     if (!this.#move && this.#backend && !(wantsGpu && this.#backend.device === "cpu")) return this.#backend;
     return (this.#move ??= this.#moveTo(target));
   }

@@ -21,7 +21,10 @@ const queues = new WeakMap<LlamaContextSequence, Promise<unknown>>();
 /** @param favoured Tokens that a bias may lift from anywhere in the vocabulary. */
 export function evaluateOnHost(sequence: LlamaContextSequence, job: HostJob, favoured: Token[]): Promise<Columns[]> {
   const rows = (queues.get(sequence) ?? Promise.resolve()).then(() => evaluate(sequence, job, favoured));
-  queues.set(sequence, rows.catch(() => {}));
+  queues.set(
+    sequence,
+    rows.catch(() => {}),
+  );
   return rows;
 }
 
@@ -42,9 +45,11 @@ async function evaluate(sequence: LlamaContextSequence, job: HostJob, favoured: 
   // At temperature 1, top-k leaves the logits as they are and spares the host a sort of all of them.
   const options = filter.tokens.length === 0 ? {temperature: 1, topK: CANDIDATES, topP: 1} : {};
   const start = sequence.nextTokenIndex;
-  const input = tokens.slice(start).map<ControlledEvaluateInputItem>((token, index) =>
-    start + index < firstOutput ? token : [token, {generateNext: {logits: {filter}, options}}],
-  );
+  const input = tokens
+    .slice(start)
+    .map<ControlledEvaluateInputItem>((token, index) =>
+      start + index < firstOutput ? token : [token, {generateNext: {logits: {filter}, options}}],
+    );
   const results = await sequence.controlledEvaluate(input, {evaluationPriority: job.priority as EvaluationPriority});
   return Array.from({length: job.outputs}, (_, index) => {
     const logits = results[firstOutput - start + index]?.next.logits;

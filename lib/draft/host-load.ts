@@ -14,7 +14,10 @@ export interface HostLoadOptions {
 /** Sequences of one file share its weights, which go when the last of them does. */
 const shared = new WeakMap<Llama, Map<string, {model: Promise<LlamaModel>; users: number}>>();
 
-export async function loadOnHost(llama: Llama, options: HostLoadOptions): Promise<{backend: Backend; release(): Promise<void>}> {
+export async function loadOnHost(
+  llama: Llama,
+  options: HostLoadOptions,
+): Promise<{backend: Backend; release(): Promise<void>}> {
   const {path, contextSize, threads, gpuLayers = "auto"} = options;
   const models = shared.get(llama) ?? new Map<string, {model: Promise<LlamaModel>; users: number}>();
   const key = `${gpuLayers} ${path}`;
@@ -24,13 +27,20 @@ export async function loadOnHost(llama: Llama, options: HostLoadOptions): Promis
   const leave = async () => {
     if (--entry.users > 0) return;
     models.delete(key);
-    await entry.model.then((model) => model.dispose(), () => {});
+    await entry.model.then(
+      (model) => model.dispose(),
+      () => {},
+    );
   };
 
   try {
     const model = await entry.model;
     // A sliding-window model could not take tokens back without the full cache.
-    const context = await model.createContext({contextSize: Math.min(contextSize, model.trainContextSize), threads, swaFullCache: true});
+    const context = await model.createContext({
+      contextSize: Math.min(contextSize, model.trainContextSize),
+      threads,
+      swaFullCache: true,
+    });
     return {backend: hostBackend(context.getSequence()), release: () => context.dispose().finally(leave)};
   } catch (cause) {
     await leave();

@@ -43,7 +43,9 @@ export class DraftModel {
     this.#target = target;
     this.backend = undefined;
     const {sequence} = this;
-    const backend = await (sequence instanceof DraftSequence ? sequence.backendFor(target.model) : backendOfHostSequence(sequence));
+    const backend = await (sequence instanceof DraftSequence
+      ? sequence.backendFor(target.model)
+      : backendOfHostSequence(sequence));
     if (this.#target !== target) return;
     if (backend.name === "host") checkVocabularies(vocabularyOf(target.model), backend.vocabulary);
     this.backend = backend;
@@ -60,7 +62,8 @@ export class DraftModel {
   reset(target: LlamaContextSequence, options: SequenceEvaluateOptions): void {
     this.#options = new DraftOptions(options, this.#overrides);
     this.#grammarOption = options.grammarEvaluationState;
-    this.#grammar = typeof this.#grammarOption === "function" ? undefined : GrammarCursor.of(target.model, this.#grammarOption);
+    this.#grammar =
+      typeof this.#grammarOption === "function" ? undefined : GrammarCursor.of(target.model, this.#grammarOption);
     this.#customStages?.forEach((stage) => stage.restart());
   }
 
@@ -72,7 +75,8 @@ export class DraftModel {
 
   /** Tells the engine how the options stand now. */
   refresh(engine: NativePredictor, lastToken: number | undefined): void {
-    if (this.#target && typeof this.#grammarOption === "function") this.#grammar = GrammarCursor.of(this.#target.model, this.#grammarOption);
+    if (this.#target && typeof this.#grammarOption === "function")
+      this.#grammar = GrammarCursor.of(this.#target.model, this.#grammarOption);
     const sampling = this.#options.resolve(lastToken, this.#grammar !== undefined);
     this.#favoured = sampling.biases.filter(([, bias]) => bias > 0).map(([token]) => token as Token);
     engine.setSampling(sampling);
@@ -83,7 +87,11 @@ export class DraftModel {
     if (!backend || !target) throw new Error("it has no target");
     switch (question.kind) {
       case "Shift": {
-        const full = {...question, capacity: backend.capacity, base: isHostSequence(this.sequence) ? this.sequence : target};
+        const full = {
+          ...question,
+          capacity: backend.capacity,
+          base: isHostSequence(this.sequence) ? this.sequence : target,
+        };
         const numbers = await rangesToDrop(full, this.#options.merged.contextShift).catch((cause: unknown) => {
           throw new Error(`its contextShift option threw: ${messageOf(cause)}`, {cause});
         });
@@ -98,7 +106,9 @@ export class DraftModel {
         return {numbers: question.tokens.filter((token) => isPossible && grammar.allows(token as Token))};
       }
       case "Custom":
-        return {rows: [this.#customStages?.get(question.index)?.apply(question.answer, question.columns) ?? question.columns]};
+        return {
+          rows: [this.#customStages?.get(question.index)?.apply(question.answer, question.columns) ?? question.columns],
+        };
     }
   }
 }

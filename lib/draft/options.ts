@@ -9,13 +9,22 @@ import {biasesOf} from "../host/internals.js";
 /** The options of the host's `evaluate` that can be set for the draft model alone. */
 export type DraftEvaluateOptions = Pick<
   SequenceEvaluateOptions,
-  "contextShift" | "evaluationPriority" | "temperature" | "minP" | "topK" | "topP" | "seed" | "repeatPenalty" | "tokenBias"
+  | "contextShift"
+  | "evaluationPriority"
+  | "temperature"
+  | "minP"
+  | "topK"
+  | "topP"
+  | "seed"
+  | "repeatPenalty"
+  | "tokenBias"
 >;
 
 export function checkEvaluateOptions(options: DraftEvaluateOptions): DraftEvaluateOptions {
   const {contextShift, evaluationPriority, repeatPenalty, tokenBias} = checkObject("evaluateOptions", options);
   const named = (name: string) => `evaluateOptions.${name}`;
-  for (const name of ["temperature", "minP", "topK", "topP", "seed"] as const) checkFinite(named(name), options[name] ?? 0);
+  for (const name of ["temperature", "minP", "topK", "topP", "seed"] as const)
+    checkFinite(named(name), options[name] ?? 0);
   checkFinite(named("evaluationPriority"), evaluationPriority ?? 5, 1, 5);
   if (typeof tokenBias !== "function") checkObject(named("tokenBias"), tokenBias ?? {});
 
@@ -85,7 +94,8 @@ export class DraftOptions {
     return {
       tokens,
       // A function cannot be asked about drafted tokens, so they are added if it seems to follow the answer.
-      followsAnswer: isLive && (tokens.length === 0 || tokens.at(-1) === lastToken || tokens.join() !== this.#firstPunished),
+      followsAnswer:
+        isLive && (tokens.length === 0 || tokens.at(-1) === lastToken || tokens.join() !== this.#firstPunished),
       lastTokens: Math.max(tokens.length, clamp(maxPunishTokens, 0, 2 ** 16)),
       repeat: penalty,
       frequency: frequencyPenalty,

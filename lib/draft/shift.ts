@@ -13,7 +13,10 @@ export interface FullContext {
 }
 
 /** The start and end of each range that the `contextShift` option drops. */
-export async function rangesToDrop(full: FullContext, {size: sizeOption, strategy}: ContextShiftOptions = {}): Promise<number[]> {
+export async function rangesToDrop(
+  full: FullContext,
+  {size: sizeOption, strategy}: ContextShiftOptions = {},
+): Promise<number[]> {
   const {tokens, excess, capacity, base} = full;
   const sequence: LlamaContextSequence = Object.create(base, {
     contextTokens: {get: () => Array.from(tokens) as Token[]},

@@ -26,7 +26,9 @@ export function checkDraftSequence(value: unknown): void {
 
 /** Throws if `draft` is a draft sequence whose vocabulary is known to differ from the target's. */
 export function checkDraftFits(draft: unknown, target: LlamaModel): void {
-  const vocabulary = isHostSequence(draft) ? vocabularyOf(draft.model) : draft instanceof DraftSequence && draft.vocabulary;
+  const vocabulary = isHostSequence(draft)
+    ? vocabularyOf(draft.model)
+    : draft instanceof DraftSequence && draft.vocabulary;
   if (vocabulary) checkVocabularies(vocabularyOf(target), vocabulary);
 }
 

@@ -2,8 +2,15 @@
 // docs/host-internals.md says why each is needed.
 
 import type {
-  ContextShiftOptions, LlamaContext, LlamaContextSequence, LlamaGrammarEvaluationState, LlamaModel,
-  SequenceEvaluateOptions, Token, TokenBias, TokenMeter,
+  ContextShiftOptions,
+  LlamaContext,
+  LlamaContextSequence,
+  LlamaGrammarEvaluationState,
+  LlamaModel,
+  SequenceEvaluateOptions,
+  Token,
+  TokenBias,
+  TokenMeter,
 } from "node-llama-cpp";
 
 /** What the host's sampler gives for a position: the token, alone or before its metadata. */
@@ -30,7 +37,10 @@ export interface HiddenToken {
 
 export interface Hooks {
   /** Wraps a generation, which is the host's plain loop. */
-  generate(options: SequenceEvaluateOptions & {contextShift: ContextShiftOptions}, plain: AsyncGenerator): AsyncGenerator;
+  generate(
+    options: SequenceEvaluateOptions & {contextShift: ContextShiftOptions},
+    plain: AsyncGenerator,
+  ): AsyncGenerator;
   /** Stands in for every call of the decoder. */
   decode(request: Decode): Promise<unknown[]>;
   /** Wraps every call that reads or changes the cache as a whole. */
@@ -38,7 +48,12 @@ export interface Hooks {
 }
 
 type DecodeArguments = [
-  Decode["tokens"], Decode["logits"], Decode["priority"], Decode["meter"], Decode["shift"], Decode["sample"],
+  Decode["tokens"],
+  Decode["logits"],
+  Decode["priority"],
+  Decode["meter"],
+  Decode["shift"],
+  Decode["sample"],
   Decode["afterBatch"],
 ];
 type LoopOptions = SequenceEvaluateOptions & {contextShiftOptions: ContextShiftOptions; tokenPredictor?: unknown};
@@ -80,7 +95,8 @@ function lacking(owner: unknown, type: string, names: readonly string[]): string
 }
 
 function grammarFunctions(model: LlamaModel): GrammarFunctions {
-  return (model.llama as unknown as {_bindings?: {AddonSampler: GrammarFunctions}})._bindings?.AddonSampler as GrammarFunctions;
+  return (model.llama as unknown as {_bindings?: {AddonSampler: GrammarFunctions}})._bindings
+    ?.AddonSampler as GrammarFunctions;
 }
 
 function missingForGrammars(model: LlamaModel): string[] {
@@ -90,7 +106,12 @@ function missingForGrammars(model: LlamaModel): string[] {
 
 /** The names that the verification loop needs and this version of the host lacks. */
 export function missingInternals(sequence: LlamaContextSequence): string[] {
-  const counters = ["_validatedTokenPredictions", "_refutedTokenPredictions", "_usedTokenPredictions", "_unusedTokenPredictions"];
+  const counters = [
+    "_validatedTokenPredictions",
+    "_refutedTokenPredictions",
+    "_usedTokenPredictions",
+    "_unusedTokenPredictions",
+  ];
   return [
     ...lacking(sequence, "function", ["_evaluate", "_speculativeEvaluate", "_decodeTokens", ...WHOLE_CACHE]),
     ...lacking(sequence, "function", sequence.needsCheckpoints ? CHECKPOINTING : []),
@@ -156,8 +177,17 @@ export class SequenceInternals {
   /** Erases the hidden tokens. A recurrent model loses the tokens since its last checkpoint too. */
   async eraseHidden(): Promise<void> {
     const start = this.sequence.nextTokenIndex;
-    const options = {canResetTokenPredictor: false, canRemovePredictionTokens: true, skipLock: true, avoidEvaluation: true};
-    await this.#original._eraseContextTokenRanges.call(this.#members, [{start, end: start + this.hidden.length}], options);
+    const options = {
+      canResetTokenPredictor: false,
+      canRemovePredictionTokens: true,
+      skipLock: true,
+      avoidEvaluation: true,
+    };
+    await this.#original._eraseContextTokenRanges.call(
+      this.#members,
+      [{start, end: start + this.hidden.length}],
+      options,
+    );
   }
 
   async takeCheckpoint(): Promise<void> {

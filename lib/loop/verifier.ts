@@ -120,7 +120,14 @@ export class Verifier {
     await this.#host.eraseHidden();
     const tokens = kept.slice(sequence.nextTokenIndex);
     if (tokens.length > 0)
-      await this.#host.decode({tokens, logits: [], priority: undefined, meter: new TokenMeter(), shift: {}, sample() {}});
+      await this.#host.decode({
+        tokens,
+        logits: [],
+        priority: undefined,
+        meter: new TokenMeter(),
+        shift: {},
+        sample() {},
+      });
     this.#link.observer?.rolledBack(performance.now() - start);
   }
 

@@ -52,7 +52,10 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
 
   #send(output: string | Uint32Array): void {
     const model = this.target?.disposed === false ? this.target.model : undefined;
-    const tokens = typeof output === "string" ? (model?.tokenize(output.replace(/^\uFEFF/, ""), false, "trimLeadingSpace") ?? []) : output;
+    const tokens =
+      typeof output === "string"
+        ? (model?.tokenize(output.replace(/^\uFEFF/, ""), false, "trimLeadingSpace") ?? [])
+        : output;
     this.engine.setPredictedOutput(Uint32Array.from(tokens));
   }
 }

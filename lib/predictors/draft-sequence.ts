@@ -27,7 +27,9 @@ export interface DraftSequenceTokenPredictorOptions {
 }
 
 /** Drafts with a small model. It takes the place of node-llama-cpp's class of the same name. */
-export class DraftSequenceTokenPredictor<Sequence extends AnyDraftSequence = LlamaContextSequence> extends EnginePredictor {
+export class DraftSequenceTokenPredictor<
+  Sequence extends AnyDraftSequence = LlamaContextSequence,
+> extends EnginePredictor {
   readonly #draftSequence: Sequence;
   readonly #minTokens: number;
   readonly #maxTokens: number;
@@ -41,11 +43,16 @@ export class DraftSequenceTokenPredictor<Sequence extends AnyDraftSequence = Lla
     const minTokens = length("minTokens", 0, 0);
     const maxTokens = length("maxTokens", minTokens, 16);
     const minConfidence = Math.min(1, Math.max(0, checkNumber("minConfidence", options.minConfidence ?? 0.6)));
-    if (sampler !== undefined && !(sampler instanceof SamplerChain)) throw invalid("sampler", "a SamplerChain", sampler);
+    if (sampler !== undefined && !(sampler instanceof SamplerChain))
+      throw invalid("sampler", "a SamplerChain", sampler);
 
     const chain = sampler?.forDrafting();
     const model = new DraftModel(draftSequence, checkEvaluateOptions(evaluateOptions ?? {}), chain?.customStages);
-    super({minTokens, maxTokens, minConfidence: minConfidence === 1 ? 0 : minConfidence, retrieves: false}, model, chain?.native);
+    super(
+      {minTokens, maxTokens, minConfidence: minConfidence === 1 ? 0 : minConfidence, retrieves: false},
+      model,
+      chain?.native,
+    );
     this.#draftSequence = draftSequence;
     this.#minTokens = minTokens;
     this.#maxTokens = maxTokens;

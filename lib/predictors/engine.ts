@@ -59,7 +59,8 @@ export abstract class EnginePredictor extends TokenPredictor {
   get stats(): PredictorStats {
     const {rounds, emptyRounds, total, byPosition, model, retrieval, predictedOutput, draftingMs, verifyingMs, fault} =
       this.#engine.report();
-    const doesNotPay = emptyRounds >= EMPTY_ROUNDS_WHEN_OFF ? "No draft is likely enough to pay for its time." : undefined;
+    const doesNotPay =
+      emptyRounds >= EMPTY_ROUNDS_WHEN_OFF ? "No draft is likely enough to pay for its time." : undefined;
     const trouble = this.#fault ?? fault ?? this.#whyUnsafe ?? this.#link?.pauseReason ?? doesNotPay;
     return {
       rounds,
@@ -98,7 +99,11 @@ export abstract class EnginePredictor extends TokenPredictor {
   pushTokens(tokens: readonly Token[]): void {
     const copy = checkTokens("tokens", tokens);
     if (this.#isDisposed || copy.length === 0) return;
-    this.#stateLength = checkLimit("The number of tokens in the state", this.#stateLength + copy.length, MOST_STATE_TOKENS);
+    this.#stateLength = checkLimit(
+      "The number of tokens in the state",
+      this.#stateLength + copy.length,
+      MOST_STATE_TOKENS,
+    );
     this.#lastToken = copy.at(-1);
     this.#version++;
     const pass = this.#timer.stop();
@@ -194,15 +199,18 @@ export abstract class EnginePredictor extends TokenPredictor {
     const {targetSequence: target, stateTokens, evaluateOptions = {}} = checkObject("The argument of reset", options);
     const tokens = checkTokens("stateTokens", stateTokens);
     checkObject("evaluateOptions", evaluateOptions);
-    if ((target !== undefined || this.#model) && !isHostSequence(target)) throw invalid("targetSequence", "a LlamaContextSequence", target);
-    if (target && target === this.#model?.sequence) throw invalid("targetSequence", "another sequence than the draft sequence", "the same");
+    if ((target !== undefined || this.#model) && !isHostSequence(target))
+      throw invalid("targetSequence", "a LlamaContextSequence", target);
+    if (target && target === this.#model?.sequence)
+      throw invalid("targetSequence", "another sequence than the draft sequence", "the same");
     if (this.#isDisposed) return;
 
     const [version, stops] = [++this.#version, this.#stops];
     if (target) this.meet(target);
     if (this.#link) this.#link.observer = this.#engine;
     if (!this.#attaching) this.#fault = undefined;
-    this.#whyUnsafe = target && this.#loop === "host" ? whyDraftsWouldChangeAnswer(target.model, evaluateOptions) : undefined;
+    this.#whyUnsafe =
+      target && this.#loop === "host" ? whyDraftsWouldChangeAnswer(target.model, evaluateOptions) : undefined;
     this.#stateLength = tokens.length;
     this.#lastToken = tokens.at(-1);
     this.#timer.reset();

@@ -48,14 +48,21 @@ export interface SpeculativeDecodingSpec {
 export async function createTokenPredictor(
   spec: SpeculativeDecodingSpec,
 ): Promise<AdaptiveTokenPredictor | DraftSequenceTokenPredictor<DraftSequence> | NgramTokenPredictor> {
-  const [count, model, ngram] = fields({path: "spec", value: spec}, "speculativeTokenCount", "draftModelSpeculation", "ngramSpeculation");
+  const [count, model, ngram] = fields(
+    {path: "spec", value: spec},
+    "speculativeTokenCount",
+    "draftModelSpeculation",
+    "ngramSpeculation",
+  );
   const maxTokens = integer(count, MOST_DRAFT_TOKENS);
   if (model && ngram) throw specError(`${model.path} and ${ngram.path} exclude each other. Keep one of them.`);
-  if (ngram) return new NgramTokenPredictor({ngramSize: integer(fields(ngram, "ngramSize")[0], LARGEST_INT32), maxTokens});
+  if (ngram)
+    return new NgramTokenPredictor({ngramSize: integer(fields(ngram, "ngramSize")[0], LARGEST_INT32), maxTokens});
   if (!model) return new AdaptiveTokenPredictor({maxTokens});
 
   const [{path, value} = {path: `${model.path}.draftModel`, value: undefined}] = fields(model, "draftModel");
-  if (typeof value !== "string" || value === "") throw specError(`${path} must be a path or a model URI, but it is ${describe(value)}.`);
+  if (typeof value !== "string" || value === "")
+    throw specError(`${path} must be a path or a model URI, but it is ${describe(value)}.`);
   const draftSequence = await DraftSequence.open({modelPath: isModelUri(value) ? await download(value) : value}, true);
   return new DraftSequenceTokenPredictor(draftSequence, {maxTokens}).owning(draftSequence);
 }
@@ -76,7 +83,9 @@ function fields({path, value: message}: Field, ...names: string[]): (Field | und
     throw specError(`${path} must be an object, but it is ${describe(message)}.`);
   const found: (Field | undefined)[] = [];
   for (const [key, value] of Object.entries(message)) {
-    const index = names.findIndex((name) => key === name || key === name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`));
+    const index = names.findIndex(
+      (name) => key === name || key === name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`),
+    );
     if (index < 0) throw specError(`${path} has no field ${JSON.stringify(key)}. Its fields are: ${names.join(", ")}.`);
     if (value === null || value === undefined) continue;
     if (found[index]) throw specError(`${found[index].path} and ${path}.${key} are the same field. Keep one of them.`);
@@ -89,7 +98,8 @@ function integer(field: Field | undefined, max: number): number | undefined {
   if (!field) return undefined;
   const {path, value} = field;
   const number = typeof value === "string" && /^-?\d+(\.\d+)?(e[+-]?\d+)?$/i.test(value) ? Number(value) : value;
-  if (typeof number === "number" && Number.isInteger(number) && number >= 0 && number <= max) return number || undefined;
+  if (typeof number === "number" && Number.isInteger(number) && number >= 0 && number <= max)
+    return number || undefined;
   throw specError(`${path} must be an integer from 0 to ${max}, but it is ${describe(value)}.`);
 }
 

@@ -17,7 +17,9 @@ export function whyDraftsWouldChangeAnswer(model: LlamaModel, options: SequenceE
     [model.fileInsights.isRecurrent || model.fileInsights.isHybrid, "a recurrent or hybrid model"],
   ];
   const cause = causes.find(([applies]) => applies)?.[1];
-  return cause && `With ${cause}, drafts would change the answer of node-llama-cpp's loop. Use createSpeculativeSequence.`;
+  return (
+    cause && `With ${cause}, drafts would change the answer of node-llama-cpp's loop. Use createSpeculativeSequence.`
+  );
 }
 
 /** Times the target's passes from outside: from handing over a draft to hearing the next token. */

@@ -9,7 +9,12 @@ export function emptyColumns(size: number, sorted = false): Columns {
 
 export function copyColumns(columns: Columns, size = columns.ids.length): Columns {
   const {ids, logits, probabilities} = columns;
-  return {...columns, ids: ids.slice(0, size), logits: logits.slice(0, size), probabilities: probabilities.slice(0, size)};
+  return {
+    ...columns,
+    ids: ids.slice(0, size),
+    logits: logits.slice(0, size),
+    probabilities: probabilities.slice(0, size),
+  };
 }
 
 export function columnsOfLogits(logits: Float32Array): Columns {
@@ -29,7 +34,8 @@ export function columnsOfMap(logits: ReadonlyMap<number, number>): Columns {
 export function columnsOfEntries(entries: readonly {id: number; logit: number; p?: number | undefined}[]): Columns {
   const columns = emptyColumns(entries.length);
   for (const [index, entry] of entries.entries()) {
-    if (typeof entry !== "object" || entry === null) throw invalid(`Entry ${index}`, "an object with id and logit", entry);
+    if (typeof entry !== "object" || entry === null)
+      throw invalid(`Entry ${index}`, "an object with id and logit", entry);
     put(columns, index, entry.id, entry.logit, entry.p ?? 0);
   }
   return columns;

@@ -16,7 +16,7 @@ export interface CustomStage {
   reset?(): void;
   /** A copy in the same state. Without this method, a copied chain shares the stage. */
   clone?(): CustomStage;
-  /** Called when the stage is removed or its chain disposed. */
+  /** Called when the last chain that holds the stage removes it or is disposed. */
   dispose?(): void;
 }
 
@@ -42,6 +42,19 @@ export function callStage<T>(stage: CustomStage, call: () => T): T {
 
 export function cloneStage(stage: CustomStage): CustomStage {
   return checkCustomStage(callStage(stage, () => stage.clone?.() ?? stage));
+}
+
+/** The number of places in chains that each stage has. */
+const holders = new WeakMap<CustomStage, number>();
+
+export function holdStage(stage: CustomStage): CustomStage {
+  holders.set(stage, (holders.get(stage) ?? 0) + 1);
+  return stage;
+}
+
+export function releaseStage(stage: CustomStage): void {
+  holders.set(stage, (holders.get(stage) ?? 1) - 1);
+  if (holders.get(stage) === 0) callStage(stage, () => stage.dispose?.());
 }
 
 /** Takes `columns` over. */

@@ -1,6 +1,6 @@
 import type {Token} from "node-llama-cpp";
 import type {Columns} from "../../index.js";
-import {applyStage, callStage, cloneStage, type CustomStage} from "./custom-stage.js";
+import {applyStage, callStage, cloneStage, type CustomStage, holdStage} from "./custom-stage.js";
 
 /** A custom stage under a draft model. To take refuted tokens back, it starts over and hears the rest again. */
 export class StageReplay {
@@ -9,7 +9,8 @@ export class StageReplay {
   #heard: Uint32Array = new Uint32Array();
 
   constructor(stage: CustomStage) {
-    this.#first = cloneStage(stage);
+    // Held for good: disposing the chain must not dispose a stage that a predictor shares.
+    this.#first = holdStage(cloneStage(stage));
   }
 
   restart(): void {
@@ -22,7 +23,8 @@ export class StageReplay {
     const known = goesOn ? this.#stage : undefined;
     const stage = known ?? this.#startOver();
     this.#stage = undefined;
-    for (const token of answer.subarray(known ? this.#heard.length : 0)) callStage(stage, () => stage.accept?.(token as Token));
+    for (const token of answer.subarray(known ? this.#heard.length : 0))
+      callStage(stage, () => stage.accept?.(token as Token));
     this.#stage = stage;
     this.#heard = answer;
     return applyStage(stage, columns);

@@ -1,11 +1,27 @@
 import type {Token} from "node-llama-cpp";
 import type {NativeChain, PlainStage, VocabularyStage} from "../../index.js";
 import {
-  checkFinite, checkInteger, checkList, checkNumber, checkString, checkToken, invalid, LARGEST_INT32, LARGEST_UINT32,
+  checkFinite,
+  checkInteger,
+  checkList,
+  checkNumber,
+  checkString,
+  checkToken,
+  invalid,
+  LARGEST_INT32,
+  LARGEST_UINT32,
 } from "../checks.js";
 import {codedError, disposedError} from "../errors.js";
 import {native} from "../native.js";
-import {applyStage, callStage, checkCustomStage, cloneStage, type CustomStage} from "./custom-stage.js";
+import {
+  applyStage,
+  callStage,
+  checkCustomStage,
+  cloneStage,
+  type CustomStage,
+  holdStage,
+  releaseStage,
+} from "./custom-stage.js";
 import {StageReplay} from "./replay.js";
 import {TokenDataArray, type TokenDataSource} from "./token-data-array.js";
 import {nativeVocabulary, type VocabularySource} from "./vocabulary.js";
@@ -21,7 +37,8 @@ export interface LogitBias {
 const checkSeed = (seed: number) => checkInteger("seed", seed, 0, LARGEST_UINT32);
 const checkFraction = (name: string, value: number) => checkFinite(name, value, 0, 1);
 const checkMinKeep = (minKeep: number) => checkInteger("minKeep", minKeep);
-const checkStrings = (name: string, texts: Iterable<string>) => checkList(name, texts).map((text) => checkString(`Each of ${name}`, text));
+const checkStrings = (name: string, texts: Iterable<string>) =>
+  checkList(name, texts).map((text) => checkString(`Each of ${name}`, text));
 
 /**
  * Stages of llama.cpp's sampling, applied in the order in which they were added. A call that throws leaves the
@@ -68,7 +85,10 @@ export class SamplerChain {
     copy.selected = undefined;
     const token = copy.withSampler(this).selectedToken;
     if (token === undefined)
-      throw codedError("ERR_NOTHING_SELECTED", "No stage selected a token. End the chain with a greedy, distribution or Mirostat stage.");
+      throw codedError(
+        "ERR_NOTHING_SELECTED",
+        "No stage selected a token. End the chain with a greedy, distribution or Mirostat stage.",
+      );
     this.accept(token);
     return token;
   }
@@ -122,7 +142,7 @@ export class SamplerChain {
     this.#use(() => {
       this.#native.remove(this.#checkIndex(index));
       const [stage] = this.#stages.splice(index, 1);
-      if (stage) callStage(stage, () => stage.dispose?.());
+      if (stage) releaseStage(stage);
     });
   }
 
@@ -132,8 +152,7 @@ export class SamplerChain {
     this.#use(() => {
       this.#isDisposed = true;
       this.#native.clear();
-      this.#eachCustom((stage) => stage.dispose?.());
-      this.#stages = [];
+      for (const stage of this.#stages.splice(0)) if (stage) releaseStage(stage);
     });
   }
 
@@ -171,12 +190,24 @@ export class SamplerChain {
   addMirostat1Sampler(vocabularySize: number, seed: number, tau: number, eta: number, m = 100): this {
     checkInteger("vocabularySize", vocabularySize, 1);
     checkInteger("m", m, 2);
-    return this.#add({kind: "Mirostat1", vocabularySize, seed: checkSeed(seed), tau: checkFinite("tau", tau, 0), eta: checkFinite("eta", eta, 0), m});
+    return this.#add({
+      kind: "Mirostat1",
+      vocabularySize,
+      seed: checkSeed(seed),
+      tau: checkFinite("tau", tau, 0),
+      eta: checkFinite("eta", eta, 0),
+      m,
+    });
   }
 
   /** Selects by Mirostat 2, which drops the tokens above a moving limit of surprise. `tau` and `eta` are as in Mirostat 1. */
   addMirostat2Sampler(seed: number, tau: number, eta: number): this {
-    return this.#add({kind: "Mirostat2", seed: checkSeed(seed), tau: checkFinite("tau", tau, 0), eta: checkFinite("eta", eta, 0)});
+    return this.#add({
+      kind: "Mirostat2",
+      seed: checkSeed(seed),
+      tau: checkFinite("tau", tau, 0),
+      eta: checkFinite("eta", eta, 0),
+    });
   }
 
   /** Keeps the `k` likeliest tokens. With 0 or less it does nothing. */
@@ -212,7 +243,12 @@ export class SamplerChain {
   /** A temperature within `delta` of `temperature`, which rises with the relative entropy to the power of `exponent`. */
   addDynamicTemperature(temperature: number, delta: number, exponent: number): this {
     checkFinite("temperature", temperature);
-    return this.#add({kind: "DynamicTemperature", temperature, delta: checkFinite("delta", delta), exponent: checkFinite("exponent", exponent, 0)});
+    return this.#add({
+      kind: "DynamicTemperature",
+      temperature,
+      delta: checkFinite("delta", delta),
+      exponent: checkFinite("exponent", exponent, 0),
+    });
   }
 
   /** With this `probability`, drops all but the least likely of the tokens at or above `threshold`. Both are from 0 to 1. */
@@ -233,7 +269,11 @@ export class SamplerChain {
    * @param root The rule to start from. Default: `"root"`.
    */
   addGrammar(model: VocabularySource, grammar: string, root = "root"): this {
-    return this.#addWith(model, {kind: "Grammar", text: checkString("grammar", grammar), root: checkString("root", root)});
+    return this.#addWith(model, {
+      kind: "Grammar",
+      text: checkString("grammar", grammar),
+      root: checkString("root", root),
+    });
   }
 
   /**
@@ -241,10 +281,22 @@ export class SamplerChain {
    * @param patterns Regular expressions of at most 1 KiB. The grammar is fed the text from the first group of a match.
    * @param triggerTokens The grammar is fed the text from such a token on. Default: none.
    */
-  addLazyGrammar(model: VocabularySource, grammar: string, root: string, patterns: Iterable<string>, triggerTokens: Iterable<number> = []): this {
+  addLazyGrammar(
+    model: VocabularySource,
+    grammar: string,
+    root: string,
+    patterns: Iterable<string>,
+    triggerTokens: Iterable<number> = [],
+  ): this {
     const tokens = checkList("triggerTokens", triggerTokens).map((token) => checkToken("Each of triggerTokens", token));
     const text = checkString("grammar", grammar);
-    return this.#addWith(model, {kind: "LazyGrammar", text, root: checkString("root", root), patterns: checkStrings("patterns", patterns), tokens});
+    return this.#addWith(model, {
+      kind: "LazyGrammar",
+      text,
+      root: checkString("root", root),
+      patterns: checkStrings("patterns", patterns),
+      tokens,
+    });
   }
 
   /**
@@ -257,7 +309,13 @@ export class SamplerChain {
   addPenalties(penaltyCount: number, repeat: number, frequency = 0, presence = 0): this {
     if (checkFinite("repeat", repeat) <= 0) throw invalid("repeat", "above 0", repeat);
     const lastTokens = checkInteger("penaltyCount", penaltyCount);
-    return this.#add({kind: "Penalties", lastTokens, repeat, frequency: checkFinite("frequency", frequency), presence: checkFinite("presence", presence)});
+    return this.#add({
+      kind: "Penalties",
+      lastTokens,
+      repeat,
+      frequency: checkFinite("frequency", frequency),
+      presence: checkFinite("presence", presence),
+    });
   }
 
   /**
@@ -268,7 +326,14 @@ export class SamplerChain {
    * @param allowedLength Repetitions of fewer tokens are free. From 0. Default: 2.
    * @param penaltyLastN How many tokens it remembers, up to 4,194,304. Default: 0, the model's whole context.
    */
-  addDry(model: VocabularySource, sequenceBreakers: Iterable<string>, multiplier = 0.8, base = 1.75, allowedLength = 2, penaltyLastN = 0): this {
+  addDry(
+    model: VocabularySource,
+    sequenceBreakers: Iterable<string>,
+    multiplier = 0.8,
+    base = 1.75,
+    allowedLength = 2,
+    penaltyLastN = 0,
+  ): this {
     return this.#addWith(model, {
       kind: "Dry",
       breakers: checkStrings("sequenceBreakers", sequenceBreakers),
@@ -281,7 +346,10 @@ export class SamplerChain {
 
   /** Adds to the logits of some tokens, which must be below `vocabularySize`. */
   addLogitBias(vocabularySize: number, biases: Iterable<LogitBias>): this {
-    const pair = (entry: LogitBias): [number, number] => [checkToken("Each token", entry?.token), checkNumber("Each bias", entry.bias)];
+    const pair = (entry: LogitBias): [number, number] => [
+      checkToken("Each token", entry?.token),
+      checkNumber("Each bias", entry.bias),
+    ];
     checkInteger("vocabularySize", vocabularySize, 1);
     return this.#add({kind: "LogitBias", vocabularySize, biases: checkList("biases", biases).map(pair)});
   }
@@ -302,7 +370,10 @@ export class SamplerChain {
   }
 
   #push(add: () => CustomStage | undefined): this {
-    this.#use(() => this.#stages.push(add()));
+    this.#use(() => {
+      const stage = add();
+      this.#stages.push(stage && holdStage(stage));
+    });
     return this;
   }
 
@@ -315,13 +386,15 @@ export class SamplerChain {
   }
 
   #checkIndex(index: number): number {
-    if (!Number.isInteger(index) || index < 0 || index >= this.count) throw invalid("index", `from 0 and below the count, ${this.count}`, index);
+    if (!Number.isInteger(index) || index < 0 || index >= this.count)
+      throw invalid("index", `from 0 and below the count, ${this.count}`, index);
     return index;
   }
 
   #use(action: () => void): void {
     this.#checkAlive();
-    if (this.#isInUse) throw codedError("ERR_CHAIN_IN_USE", "A custom stage cannot use or change its own chain. Give it another chain.");
+    if (this.#isInUse)
+      throw codedError("ERR_CHAIN_IN_USE", "A custom stage cannot use or change its own chain. Give it another chain.");
     this.#isInUse = true;
     try {
       action();

@@ -74,7 +74,10 @@ export class TokenDataArray {
    */
   get data(): TokenData[] {
     const {ids, logits, probabilities} = this.#columns;
-    return (this.#entries ??= Array.from(ids, (id, index) => ({id, logit: logits[index], p: probabilities[index]}) as TokenData));
+    return (this.#entries ??= Array.from(
+      ids,
+      (id, index) => ({id, logit: logits[index], p: probabilities[index]}) as TokenData,
+    ));
   }
 
   set data(entries: Iterable<TokenDataInit>) {
@@ -109,7 +112,9 @@ export class TokenDataArray {
   /** The chosen candidate's token, if there is one. */
   get selectedToken(): Token | undefined {
     const {selected} = this;
-    return selected === undefined ? undefined : ((this.#entries?.[selected]?.id ?? this.#columns.ids[selected]) as Token);
+    return selected === undefined
+      ? undefined
+      : ((this.#entries?.[selected]?.id ?? this.#columns.ids[selected]) as Token);
   }
 
   /** @internal */
@@ -130,13 +135,15 @@ export class TokenDataArray {
     const {ids, logits, probabilities} = (this.columns = {...this.columns});
     const view = {ids, logits, probabilities, size: ids.length};
     const result = change(view);
-    if (checkInteger("size", view.size, 0, ids.length) < ids.length) this.columns = copyColumns(this.#columns, view.size);
+    if (checkInteger("size", view.size, 0, ids.length) < ids.length)
+      this.columns = copyColumns(this.#columns, view.size);
     return result;
   }
 
   /** Changes the candidates by a chain's stages. */
   applySampler(sampler: SamplerChain): void {
-    if (typeof sampler?.apply !== "function" || typeof sampler === "function") throw invalid("sampler", "a SamplerChain", sampler);
+    if (typeof sampler?.apply !== "function" || typeof sampler === "function")
+      throw invalid("sampler", "a SamplerChain", sampler);
     sampler.apply(this);
   }
 
@@ -168,7 +175,8 @@ export class TokenDataArray {
   equals(other: TokenDataArray): boolean {
     if (!(other instanceof TokenDataArray)) return false;
     const [a, b] = [this.columns, other.columns];
-    const isSame = (name: "ids" | "logits" | "probabilities") => a[name].every((value: number, index: number) => value === b[name][index]);
+    const isSame = (name: "ids" | "logits" | "probabilities") =>
+      a[name].every((value: number, index: number) => value === b[name][index]);
     const hasSameShape = a.ids.length === b.ids.length && a.selected === b.selected && a.sorted === b.sorted;
     return hasSameShape && isSame("ids") && isSame("logits") && isSame("probabilities");
   }

@@ -5,7 +5,9 @@ Usage: smollm.py FOLDER NAME...   with names like SmolLM2-135M-Instruct-Q8_0.ggu
 
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import gguf
 import ml_dtypes  # noqa: F401 (importing it teaches numpy the bfloat16 that the weights are stored in)
@@ -34,14 +36,16 @@ def add_shape(writer: gguf.GGUFWriter, config: dict) -> None:
     writer.add_vocab_size(config["vocab_size"])
 
 
-def add_tokenizer(writer: gguf.GGUFWriter, source: Path) -> None:
+def add_tokenizer(writer: gguf.GGUFWriter, source: Path, edit: Callable[[list[str]], list[str]] = list) -> int:
+    """Returns the number of tokens."""
     tokenizer = read_json(source / "tokenizer.json")
     ids = tokenizer["model"]["vocab"]
+    texts = edit(sorted(ids, key=ids.get))
     special = {token["id"] for token in tokenizer["added_tokens"]}
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(sorted(ids, key=ids.get))
-    writer.add_token_types([gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL for i in range(len(ids))])
+    writer.add_token_list(texts)
+    writer.add_token_types([gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL for i in range(len(texts))])
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
     writer.add_unk_token_id(0)
     writer.add_bos_token_id(1)
@@ -50,6 +54,7 @@ def add_tokenizer(writer: gguf.GGUFWriter, source: Path) -> None:
     writer.add_add_bos_token(False)
     writer.add_add_space_prefix(False)
     writer.add_chat_template(read_json(source / "tokenizer_config.json")["chat_template"])
+    return len(texts)
 
 
 def add_weights(writer: gguf.GGUFWriter, source: Path, config: dict, quantization: gguf.GGMLQuantizationType) -> None:
@@ -68,13 +73,14 @@ def add_weights(writer: gguf.GGUFWriter, source: Path, config: dict, quantizatio
 
 
 def save(writer: gguf.GGUFWriter, path: Path) -> None:
-    """Writes under another name first, so that an interrupted run leaves no half model behind."""
-    partial = path.with_suffix(".partial")
-    writer.write_header_to_file(partial)
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    partial.replace(path)
+    """Writes into another folder first, so that an interrupted run leaves no half model behind."""
+    with TemporaryDirectory(dir=path.parent) as partial:
+        writer.write_header_to_file(Path(partial) / path.name)
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        for part in Path(partial).iterdir():
+            part.replace(path.with_name(part.name))
 
 
 def download(model: str, folder: Path) -> Path:

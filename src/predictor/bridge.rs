@@ -17,6 +17,7 @@ use crate::candidates::Columns;
 use crate::runtime::RUNTIME;
 
 #[napi(discriminant = "kind", object_from_js = false)]
+#[expect(clippy::large_enum_variant, reason = "there is one at a time, and napi cannot convert a box")]
 pub enum Question {
     /// Answered with `numbers`: the start and end of each range.
     Shift { tokens: Uint32Array, excess: u32 },

@@ -1,7 +1,6 @@
 //! The kinds of stage, and the checks on their parameters.
 
 use std::ffi::CString;
-use std::ptr::null_mut;
 use std::sync::Arc;
 
 use foretoken_core::Token;
@@ -240,7 +239,7 @@ impl GrammarSpec {
         };
         let stack = PARSER_STACK_PER_BYTE * (self.text.len() + LONGEST_PATTERN);
         match with_logged_error(|| stacker::grow(stack, || guard::catch(parse))) {
-            (Ok(sampler), _) if sampler != null_mut() => Ok(sampler),
+            (Ok(sampler), _) if !sampler.is_null() => Ok(sampler),
             (Ok(_), logged) => Err(Error::InvalidGrammar(logged.unwrap_or_else(|| "it is not valid GBNF".into()))),
             (Err(cause), _) => {
                 Err(Error::InvalidGrammar(format!("a trigger pattern is no regular expression ({cause})")))

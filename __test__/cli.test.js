@@ -1,0 +1,161 @@
+import assert from "node:assert/strict";
+import {readFileSync, writeFileSync} from "node:fs";
+import {join} from "node:path";
+import {test} from "node:test";
+import {summarize} from "../dist/bench/summary.js";
+import {DRAFT, scratchFolder, SMALL, tiny} from "./support/models.js";
+import {inCheckout, runNode} from "./support/process.js";
+
+const MAIN = inCheckout("dist/cli/main.js");
+const foretoken = (parameters, options) => runNode([MAIN, ...parameters], options);
+const RANDOM = tiny("llama");
+const CONTROL = /(?![\n\t])\p{Cc}/u;
+
+function fileWith(t, content) {
+  const path = join(scratchFolder(t), "file");
+  writeFileSync(path, content, {mode: 0o755});
+  return path;
+}
+
+test("--help and --version", async () => {
+  assert.match((await foretoken(["--help"])).stdout, /chat.+check.+bench/s);
+  assert.match((await foretoken(["bench", "--help"])).stdout, /--svg/);
+  assert.equal(
+    (await foretoken(["--version"])).stdout,
+    `${JSON.parse(readFileSync(inCheckout("package.json"), "utf8")).version}\n`,
+  );
+});
+
+test("a mistake gives one clear line and exit code 1", async (t) => {
+  for (const [parameters, message] of [
+    [[], /Name a command/],
+    [["chta"], /no command "chta"/],
+    [["check", RANDOM], /a draft model/],
+    [["chat", RANDOM, "--colour"], /Unknown option '--colour'/],
+    [["chat", "no\u001B[2Jwhere.gguf"], /no\[2Jwhere.gguf does not exist/],
+    [["chat", fileWith(t, "text")], /Cannot load/],
+    [["bench", RANDOM, "--runs", "0"], /--runs must be/],
+    [["bench", RANDOM, "--arms", "drop-in"], /needs a draft model/],
+    [["bench", RANDOM, "--prompts", fileWith(t, '{"turns": ["a"]}\r\n\r\n{"turns": 3}')], /Line 3 of/],
+    [["bench", RANDOM, "--prompts", fileWith(t, Buffer.from('\uFEFF{"turns": ["a"]}', "utf16le"))], /UTF-8/],
+    [["check", RANDOM, tiny("renamed")], /token 9 is/],
+  ]) {
+    const {code, stdout, stderr} = await foretoken(parameters);
+    const lines = stderr.split("\n").filter((line) => line !== "" && !line.startsWith("Loading"));
+    assert.deepEqual([code, stdout, lines.length], [1, "", 1], stderr);
+    assert.match(lines[0], message);
+  }
+});
+
+test("chat answers each piped line, without colour, and reports speed and acceptance", async () => {
+  const input = "What is the capital of France?\r\n\nAnd the capital of Italy?\n";
+  const {code, stdout, stderr} = await foretoken(["chat", SMALL, DRAFT, "--max-tokens", "12"], {
+    input,
+    env: {CI: "true"},
+  });
+  assert.equal(code, 0);
+  assert.match(stdout, /Paris.*Rome/s);
+  assert.doesNotMatch(stdout + stderr, CONTROL);
+  assert.equal(stderr.match(/tokens\/s, (\d+ of \d+ drafted|nothing drafted)/g).length, 2);
+});
+
+test("chat colours a terminal by source unless NO_COLOR is set, and passes on no control character", async () => {
+  // The model is made to say an escape sequence, and standard output to look like a terminal.
+  const patch = `import {LlamaModel} from ${JSON.stringify(import.meta.resolve("node-llama-cpp"))};
+    const {detokenize} = LlamaModel.prototype;
+    LlamaModel.prototype.detokenize = function (...all) { return detokenize.apply(this, all).replaceAll("harbour", "\\x1b]0;x\\x07\\x9b\\r"); };
+    process.stdout.isTTY = true;`;
+  const input = "Repeat this sentence: The harbour lights went out one by one, and the boats came home.";
+  const chat = (NO_COLOR) =>
+    runNode(
+      ["--import", `data:text/javascript,${encodeURIComponent(patch)}`, MAIN, "chat", SMALL, "--max-tokens", "30"],
+      {input, env: {NO_COLOR, TERM: "xterm"}},
+    );
+  assert.ok((await chat("")).stdout.includes("\u001B[36m"));
+  const {stdout} = await chat("1");
+  assert.match(stdout, /\]0;x/);
+  assert.doesNotMatch(stdout, CONTROL);
+});
+
+test("Ctrl-C ends a piped chat with the usual code", async () => {
+  const {code} = await foretoken(["chat", RANDOM], {
+    input: "Hi\n",
+    onOutput: (child) => child.killed || child.kill("SIGINT"),
+  });
+  assert.equal(code, 130);
+});
+
+test("check says that the pair fits, gives three speeds and prints the code", async () => {
+  const {code, stdout} = await foretoken(["check", RANDOM, DRAFT]);
+  assert.equal(code, 0);
+  assert.match(stdout, /^Compatible.+Plain decoding.+Draft model.+await createSpeculativeSequence\(context/s);
+});
+
+test("bench runs every arm on a file with a BOM, CRLF and blank lines, and draws a chart", async (t) => {
+  const lines = [
+    '\uFEFF{"question_id": 1, "category": "<b>&\\u001b", "turns": ["Hi"]}',
+    "",
+    '{"turns": ["Ho", "unused"]}',
+    "",
+  ];
+  const svg = join(scratchFolder(t), "chart.svg");
+  const {code, stdout, stderr} = await foretoken([
+    "bench",
+    RANDOM,
+    RANDOM,
+    "--prompts",
+    fileWith(t, lines.join("\r\n")),
+    "--max-tokens",
+    "12",
+    "--json",
+    "--svg",
+    svg,
+  ]);
+  assert.equal(code, 0, stderr);
+  assert.doesNotMatch(stderr, CONTROL);
+  const {summary, samples} = JSON.parse(stdout);
+  assert.deepEqual([summary.length, new Set(samples.map(({prompt}) => prompt))], [14, new Set(["1", "line 3"])]);
+  assert.ok(summary.every((row) => row.speedUp > 0 && row.peakMemory > 0 && row.sameTexts === 1));
+  assert.equal(summary.at(-1).acceptance, 1);
+  assert.match(readFileSync(svg, "utf8"), />&#60;b&#62;&#38;<\/text>/);
+});
+
+test("bench starts a llama-server on loopback, and prints a table", {skip: process.platform === "win32"}, async (t) => {
+  const server = fileWith(
+    t,
+    `#!${process.execPath}
+    const option = (name) => process.argv[process.argv.indexOf(name) + 1];
+    const timings = {prompt_ms: 5, predicted_n: 5, predicted_ms: 1000, draft_n: 4, draft_n_accepted: 3};
+    require("node:http").createServer((_, response) => response.end(JSON.stringify({content: "", tokens: [], timings}))).listen(option("--port"), option("--host"));`,
+  );
+  const prompts = fileWith(t, '{"turns": ["Hi"]}');
+  const {stdout, stderr} = await foretoken([
+    "bench",
+    RANDOM,
+    "--prompts",
+    prompts,
+    "--arms",
+    "plain",
+    "--max-tokens",
+    "5",
+    "--llama-server",
+    server,
+  ]);
+  assert.match(
+    stdout,
+    /general +Speed-up.+\n +Plain decoding +1\.00×.+\n +llama-server --spec-type ngram-simple .+ 4\.0 .+ 75% +- +0\/1/,
+    stderr,
+  );
+});
+
+test("a summary is the geometric mean over prompts of the median over runs", () => {
+  const samples = [
+    ["a", 1],
+    ["a", 9],
+    ["a", 2],
+    ["b", 8],
+    ["c", NaN],
+  ].map(([prompt, speedUp]) => ({arm: "x", category: "y", prompt, speedUp}));
+  const [{speedUp, spread}] = summarize(samples);
+  assert.deepEqual([speedUp.toFixed(6), spread], ["4.000000", [2, 8]]);
+});

@@ -1,0 +1,155 @@
+// Loading draft models, and choosing where they run.
+
+import assert from "node:assert/strict";
+import {copyFileSync, mkdirSync, readFileSync, writeFileSync} from "node:fs";
+import {join} from "node:path";
+import {test} from "node:test";
+import {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence, setLogger} from "foretoken";
+import {continuation, noise} from "./support/generate.js";
+import {contextOf, DRAFT, llama, modelOf, scratchFolder, sequenceOf, tiny} from "./support/models.js";
+
+const PROMPT = noise(12);
+
+async function draftOn(draftSequence, targetSequence) {
+  const predictor = new DraftSequenceTokenPredictor(draftSequence, {maxTokens: 4, minConfidence: 0});
+  await predictor.reset({targetSequence, stateTokens: PROMPT});
+  return [await predictor.predictTokens(), predictor.stats.backend];
+}
+
+test("a file that is no draft model gives an error that names it and the cause", async (t) => {
+  const folder = scratchFolder(t);
+  const file = (name, content) => (writeFileSync(join(folder, name), content), join(folder, name));
+  const whole = readFileSync(tiny("llama"));
+  const context = await contextOf(t, tiny("llama"));
+  for (const [modelPath, cause] of [
+    [join(folder, "missing.gguf"), /No such file/],
+    [folder, /folder/],
+    [file("page.gguf", "<html>"), /not a GGUF/],
+    [file("empty.gguf", ""), /not a GGUF/],
+    [file("no-weights.gguf", whole.subarray(0, -1000)), /truncated/],
+    [file("no-header.gguf", whole.subarray(0, 5000)), /truncated/],
+    [tiny("embedding"), /embedding/],
+  ]) {
+    const isRight = ({code, message}) =>
+      code === "ERR_BAD_MODEL_FILE" && message.includes(modelPath) && cause.test(message);
+    await assert.rejects(loadDraftSequence({modelPath}), isRight);
+    await assert.rejects(createSpeculativeSequence(context, {draftModelPath: modelPath}), isRight);
+  }
+  assert.equal(context.sequencesLeft, 1);
+});
+
+test("a vocabulary that differs in one token is refused as soon as both models are known", async (t) => {
+  const context = await contextOf(t, tiny("llama"));
+  const error = {
+    code: "ERR_VOCABULARY_MISMATCH",
+    message: /token 9 is "<issue_comment>" in the target and "<other>" in the draft/,
+  };
+  await assert.rejects(createSpeculativeSequence(context, {draftModelPath: tiny("renamed")}), error);
+  const tokenPredictor = new DraftSequenceTokenPredictor(await sequenceOf(t, tiny("renamed")));
+  await assert.rejects(createSpeculativeSequence(context, {tokenPredictor}), error);
+  await assert.rejects(tokenPredictor.reset({targetSequence: context.getSequence(), stateTokens: PROMPT}), error);
+});
+
+test("relative, spaced, non-ASCII and split paths load, also when the process changes folder", async (t) => {
+  const [target, start, folder] = [await sequenceOf(t, tiny("llama")), process.cwd(), scratchFolder(t)];
+  const modelPath = join("mes modèles 模型", "brouillon é.gguf");
+  process.chdir(folder);
+  mkdirSync("mes modèles 模型");
+  copyFileSync(tiny("llama"), modelPath);
+  const hostModel = await (await llama()).loadModel({modelPath});
+  const loading = loadDraftSequence({modelPath});
+  process.chdir(start);
+
+  const expected = [await continuation(target, PROMPT, 4), "native"];
+  for (const draft of [
+    await loading,
+    await sequenceOf(t, hostModel),
+    await loadDraftSequence({modelPath: tiny("split-00001-of-00002")}),
+  ])
+    assert.deepEqual(await draftOn(draft, target), expected);
+});
+
+test("a sequence with a LoRA drafts as given", async (t) => {
+  const target = await sequenceOf(t, tiny("llama"));
+  const adapted = () => sequenceOf(t, tiny("llama"), {lora: tiny("lora")});
+  const expected = await continuation(await adapted(), PROMPT, 4);
+  assert.notDeepEqual(expected, await continuation(target, PROMPT, 4));
+  assert.deepEqual(await draftOn(await adapted(), target), [expected, "host"]);
+});
+
+test("an architecture that only the host has runs there, also from draftModelPath", async (t) => {
+  await assert.rejects(loadDraftSequence({modelPath: tiny("newer")}), {
+    code: "ERR_UNSUPPORTED_MODEL",
+    message: /node-llama-cpp/,
+  });
+  const expected = [await continuation(await sequenceOf(t, tiny("newer")), PROMPT, 4), "host"];
+  assert.deepEqual(await draftOn(await sequenceOf(t, tiny("newer")), await sequenceOf(t, tiny("llama"))), expected);
+
+  const sequence = await createSpeculativeSequence(await contextOf(t, tiny("llama")), {draftModelPath: tiny("newer")});
+  assert.deepEqual(await draftOn(sequence.tokenPredictor.draftSequence, await sequenceOf(t, tiny("llama"))), expected);
+});
+
+test("beside a target on a GPU, the draft is loaded by the target's llama, once for all sequences", async (t) => {
+  const model = await modelOf(tiny("llama"));
+  const context = await contextOf(t, model, {sequences: 2});
+  // Only what foretoken is told about the device is faked.
+  t.mock.getter(model, "gpuLayers", () => 3);
+  t.mock.getter(model, "llama", () =>
+    Object.create(model._llama, {gpu: {value: "metal"}, loadModel: {value: loadModel}}),
+  );
+  const loadModel = t.mock.fn((options) => model._llama.loadModel(options));
+
+  for (let count = 0; count < 2; count++) {
+    const sequence = await createSpeculativeSequence(context, {draftModelPath: tiny("padded")});
+    await continuation(sequence, PROMPT, 2);
+    assert.equal(sequence.tokenPredictor.stats.backend, "host");
+  }
+  assert.deepEqual(
+    loadModel.mock.calls.map((call) => call.arguments[0]),
+    [{modelPath: tiny("padded"), gpuLayers: "auto"}],
+  );
+});
+
+test("sequences of one file share its weights, and llama.cpp's log reaches the logger", async (t) => {
+  const lines = [];
+  setLogger((_, message) => lines.push(message));
+  t.after(() => setLogger(undefined));
+  const drafts = await Promise.all([1, 2, 3].map(() => loadDraftSequence({modelPath: tiny("hybrid")})));
+  await Promise.all(drafts.map((draft) => draft.dispose()));
+  assert.equal(lines.filter((line) => line.includes("loaded meta data")).length, 1);
+});
+
+test("loading reports progress and can be aborted", async () => {
+  const seen = [];
+  const draft = await loadDraftSequence({
+    modelPath: DRAFT,
+    contextSize: 100_000,
+    onLoadProgress: (progress) => seen.push(progress),
+  });
+  assert.equal(draft.contextSize, 8192);
+  await draft[Symbol.asyncDispose]();
+  assert.ok(seen.length > 2 && seen.at(-1) === 1);
+  assert.deepEqual(
+    seen,
+    seen.toSorted((a, b) => a - b),
+  );
+
+  const controller = new AbortController();
+  const loading = loadDraftSequence({modelPath: DRAFT, signal: controller.signal});
+  controller.abort(new Error("enough"));
+  await assert.rejects(loading, /enough/);
+  await assert.rejects(loadDraftSequence({modelPath: DRAFT, onLoadProgress: () => assert.fail("mine")}), /mine/);
+});
+
+test("wrong options are refused", async () => {
+  for (const options of [
+    {modelPath: ""},
+    {contextSize: 1},
+    {threads: 0},
+    {threads: 513},
+    {gpuLayers: -1},
+    {signal: {}},
+    {onLoadProgress: 1},
+  ])
+    await assert.rejects(loadDraftSequence({modelPath: DRAFT, ...options}), {code: "ERR_INVALID_ARGUMENT"});
+});

@@ -1,0 +1,70 @@
+// foretoken's predictors on the host's own loop.
+
+import assert from "node:assert/strict";
+import {test} from "node:test";
+import {DraftSequenceTokenPredictor, NgramTokenPredictor} from "foretoken";
+import {LlamaChatSession} from "node-llama-cpp";
+import {continuation, noise, Oracle, take} from "./support/generate.js";
+import {contextOf, DRAFT, MEDIUM, modelOf, sequenceOf, SMALL, tiny} from "./support/models.js";
+
+const REPEATED = "the cat sat on the mat, ".repeat(4);
+
+test("the host's loop accepts one token a round, even of a perfect draft", async (t) => {
+  const answer = await continuation(await sequenceOf(t, tiny("llama")), noise(8), 20);
+  const sequence = (await contextOf(t, tiny("llama"))).getSequence({
+    tokenPredictor: new Oracle([[...noise(8), ...answer]], {length: 3}),
+  });
+  await take(sequence.evaluate(noise(8)), 10);
+  assert.deepEqual(sequence.tokenPredictions, {used: 5, unused: 0, validated: 5, refuted: 10});
+});
+
+test("with default options the drop-in drafts, and never more than that loop can accept", async (t) => {
+  const tokenPredictor = new DraftSequenceTokenPredictor(await sequenceOf(t, DRAFT));
+  const sequence = (await contextOf(t, MEDIUM)).getSequence({tokenPredictor});
+  const prompt = sequence.model.tokenize("1, 2, 3, 4, 5, 6,");
+  assert.deepEqual(
+    await take(sequence.evaluate(prompt), 24),
+    await continuation(await sequenceOf(t, MEDIUM), prompt, 24),
+  );
+  const {loop, byPosition} = tokenPredictor.stats;
+  assert.equal(loop, "host");
+  assert.equal(byPosition.length, 1);
+  assert.ok(sequence.tokenPredictions.validated > 0);
+});
+
+test("where that loop would change the answer, nothing is drafted and stats says why", async (t) => {
+  const model = await modelOf(SMALL);
+  const prompt = model.tokenize(REPEATED);
+  const cases = {
+    seed: {temperature: 0.9, seed: 4},
+    "repeat penalty": {repeatPenalty: {punishTokens: () => [], penalty: 1.1}},
+  };
+  for (const [cause, options] of Object.entries(cases)) {
+    const tokenPredictor = new NgramTokenPredictor();
+    const sequence = (await contextOf(t, model)).getSequence({tokenPredictor});
+    assert.deepEqual(
+      await take(sequence.evaluate(prompt, options), 10),
+      await continuation(await sequenceOf(t, model), prompt, 10, options),
+    );
+    assert.equal(tokenPredictor.stats.drafted, 0);
+    assert.match(tokenPredictor.stats.offReason, new RegExp(`${cause}.+createSpeculativeSequence`));
+  }
+});
+
+test("drafts bring no context shift forward", async (t) => {
+  const run = async (tokenPredictor) => {
+    const sequence = (await contextOf(t, SMALL, {contextSize: 40})).getSequence({tokenPredictor});
+    const prompt = noise(sequence.contextSize - 36).concat(sequence.model.tokenize(REPEATED));
+    return [await take(sequence.evaluate(prompt), 20), sequence.contextTokens];
+  };
+  assert.deepEqual(await run(new NgramTokenPredictor()), await run());
+});
+
+test("a vocabulary mismatch during a preload rejects that call and nothing else", async (t) => {
+  const tokenPredictor = new DraftSequenceTokenPredictor(await sequenceOf(t, tiny("renamed")));
+  const session = new LlamaChatSession({contextSequence: (await contextOf(t, SMALL)).getSequence({tokenPredictor})});
+  await assert.rejects(session.sequence.evaluateWithoutGeneratingNewTokens(noise(30)), {
+    code: "ERR_VOCABULARY_MISMATCH",
+  });
+  await assert.rejects(session.prompt("Hi"), {code: "ERR_VOCABULARY_MISMATCH"});
+});

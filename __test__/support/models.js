@@ -1,0 +1,63 @@
+import assert from "node:assert/strict";
+import {existsSync, mkdtempSync, rmSync, symlinkSync} from "node:fs";
+import {availableParallelism, tmpdir} from "node:os";
+import {join} from "node:path";
+import envPaths from "env-paths";
+import {getLlama, LlamaLogLevel} from "node-llama-cpp";
+
+const folder = process.env.FORETOKEN_MODELS ?? join(envPaths("foretoken", {suffix: ""}).cache, "models");
+
+function existing(...parts) {
+  const path = join(folder, ...parts);
+  assert.ok(existsSync(path), `${path} is missing. npm test makes it.`);
+  return path;
+}
+
+export const SMALL = existing("SmolLM2-135M-Instruct-F16.gguf");
+export const DRAFT = existing("SmolLM2-135M-Instruct-Q8_0.gguf");
+export const MEDIUM = existing("SmolLM2-360M-Instruct-F16.gguf");
+export const tiny = (name) => existing("tiny", `${name}.gguf`);
+
+let started;
+export const llama = () =>
+  (started ??= getLlama({
+    gpu: false,
+    maxThreads: Math.min(4, availableParallelism()),
+    logLevel: LlamaLogLevel.disabled,
+  }));
+
+const models = new Map();
+export function modelOf(modelPath) {
+  if (!models.has(modelPath))
+    models.set(
+      modelPath,
+      llama().then((it) => it.loadModel({modelPath})),
+    );
+  return models.get(modelPath);
+}
+
+/** Flash attention rounds differently for each batch size, so it is off. The context ends with the test. */
+export async function contextOf(t, model, options = {}) {
+  const loaded = typeof model === "string" ? await modelOf(model) : model;
+  const context = await loaded.createContext({contextSize: 512, flashAttention: false, ...options});
+  t.after(() => context.dispose());
+  return context;
+}
+
+export const sequenceOf = async (...parameters) => (await contextOf(...parameters)).getSequence();
+
+export function scratchFolder(t) {
+  const path = mkdtempSync(join(tmpdir(), "foretoken-"));
+  t.after(() => rmSync(path, {recursive: true, force: true}));
+  return path;
+}
+
+/** A sequence whose file is gone, so that only the host can run it. */
+export async function hostOnlySequenceOf(t, path, options) {
+  const modelPath = join(scratchFolder(t), "model.gguf");
+  symlinkSync(path, modelPath);
+  const model = await (await llama()).loadModel({modelPath});
+  t.after(() => model.dispose());
+  rmSync(modelPath);
+  return sequenceOf(t, model, options);
+}

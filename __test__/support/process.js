@@ -1,0 +1,27 @@
+import {spawn} from "node:child_process";
+import {once} from "node:events";
+import {text} from "node:stream/consumers";
+import {fileURLToPath} from "node:url";
+
+export const inCheckout = (path) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
+
+/** A process that does not end by itself is killed, and its `code` is then the signal. */
+export async function runProcess(command, parameters, {input = "", env = {}, onOutput} = {}) {
+  const options = {
+    cwd: inCheckout(""),
+    env: {...process.env, NODE_TEST_CONTEXT: undefined, ...env},
+    timeout: 400_000,
+    killSignal: "SIGKILL",
+  };
+  const child = spawn(command, parameters, options);
+  child.stdin.end(input);
+  let stdout = "";
+  child.stdout.setEncoding("utf8").on("data", (chunk) => {
+    stdout += chunk;
+    onOutput?.(child);
+  });
+  const [stderr, [code, signal]] = await Promise.all([text(child.stderr), once(child, "close")]);
+  return {code: code ?? signal, stdout, stderr};
+}
+
+export const runNode = (parameters, options) => runProcess(process.execPath, parameters, options);

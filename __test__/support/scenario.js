@@ -1,0 +1,95 @@
+// Programs for process.test.js, which names one as the argument.
+
+import {readdirSync} from "node:fs";
+import {setTimeout} from "node:timers/promises";
+import {isMainThread, parentPort, Worker, workerData} from "node:worker_threads";
+
+if (process.argv[3] === "host-first") await (await import("./models.js")).llama();
+const {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence, NgramTokenPredictor} =
+  await import("foretoken");
+const {DRAFT, modelOf, SMALL, tiny} = await import("./models.js");
+const {noise, take} = await import("./generate.js");
+
+const contextOf = async (path, options) =>
+  (await modelOf(path)).createContext({contextSize: 512, flashAttention: false, ...options});
+
+async function startLongDraft(targetSequence) {
+  const predictor = new DraftSequenceTokenPredictor(await loadDraftSequence({modelPath: DRAFT, contextSize: 2048}), {
+    maxTokens: 1000,
+    minConfidence: 0,
+  });
+  await predictor.reset({targetSequence, stateTokens: noise(4)});
+  predictor.pushTokens(noise(300));
+  void predictor.predictTokens();
+}
+
+async function answer() {
+  const tokenPredictor = new DraftSequenceTokenPredictor(await loadDraftSequence({modelPath: DRAFT}), {
+    minTokens: 3,
+    minConfidence: 0,
+  });
+  const sequence = await createSpeculativeSequence(await contextOf(SMALL), {tokenPredictor});
+  const text = sequence.model.detokenize(await take(sequence.evaluate(sequence.model.tokenize("1, 2, 3, 4,")), 9));
+  console.log(text.trim(), sequence.tokenPredictions.used);
+}
+
+const SCENARIOS = {
+  answer,
+  async idle() {
+    await answer();
+    await setTimeout(300);
+    const before = process.cpuUsage();
+    await setTimeout(1000);
+    const {user, system} = process.cpuUsage(before);
+    console.log(user + system < 300_000 ? "idle" : "busy");
+  },
+  async exit() {
+    await startLongDraft((await contextOf(tiny("llama"))).getSequence());
+    await setTimeout(30);
+    process.exit(7);
+  },
+  async workers() {
+    // The workers get a description of the target, so that only foretoken's addon is in them.
+    const {fileInfo, tokens} = await modelOf(tiny("llama"));
+    const model = {
+      fileInfo: {metadata: {tokenizer: fileInfo.metadata.tokenizer}},
+      tokens: {bos: tokens.bos, eos: tokens.eos, eot: null, shouldPrependBosToken: false, shouldAppendEosToken: false},
+      fileInsights: {totalParameters: 1e9},
+      llama: {gpu: false},
+    };
+    const terminateOne = async (delay) => {
+      const worker = new Worker(new URL(import.meta.url), {workerData: model});
+      await new Promise((resolve, reject) => worker.once("message", resolve).once("error", reject));
+      await setTimeout(delay);
+      await worker.terminate();
+    };
+    for (let round = 0; round < 25; round++) await Promise.all([terminateOne(round), terminateOne(2 * round)]);
+    await answer();
+  },
+  async threads() {
+    const context = await contextOf(tiny("llama"), {sequences: 8});
+    const draftOnce = async () => {
+      const predictor = new DraftSequenceTokenPredictor(
+        await loadDraftSequence({modelPath: tiny("llama"), threads: 2}),
+      );
+      await predictor.reset({targetSequence: context.getSequence(), stateTokens: noise(50)});
+      return predictor.predictTokens();
+    };
+    await draftOnce();
+    const before = readdirSync("/proc/self/task").length;
+    await Promise.all(Array.from({length: 7}, draftOnce));
+    console.log(readdirSync("/proc/self/task").length - before);
+  },
+  async oldCpu() {
+    const predictor = new NgramTokenPredictor({maxTokens: 1});
+    await predictor.reset({stateTokens: [1, 2, 3, 4, 1, 2, 3]});
+    console.log(await predictor.predictTokens(), await loadDraftSequence({modelPath: DRAFT}).catch(({code}) => code));
+  },
+};
+
+if (isMainThread) {
+  await SCENARIOS[process.argv[2]]();
+} else {
+  await startLongDraft({model: workerData, context: {}, nextTokenIndex: 0, controlledEvaluate() {}});
+  parentPort.postMessage("drafting", []);
+}

@@ -1,0 +1,37 @@
+// Records answers for the replay: tsx bench/record.ts TARGET DRAFT [PROMPTS] > recordings.jsonl
+
+import {createSpeculativeSequence} from "foretoken";
+import {type ControlledEvaluateInputItem, getLlama, LlamaChatSession, type Token} from "node-llama-cpp";
+import {BUILT_IN_PROMPTS, readPrompts} from "../lib/bench/prompts.js";
+
+const [targetPath, draftPath, promptsPath = BUILT_IN_PROMPTS] = process.argv.slice(2);
+if (!targetPath || !draftPath) throw new Error("Usage: record.ts TARGET DRAFT [PROMPTS]");
+
+const llama = await getLlama();
+const open = async (modelPath: string) =>
+  (await llama.loadModel({modelPath})).createContext({contextSize: 2048, threads: llama.cpuMathCores});
+const target = await createSpeculativeSequence(await open(targetPath), {draftModelPath: draftPath});
+const draft = (await open(draftPath)).getSequence();
+
+for (const {id, category, text} of await readPrompts(promptsPath)) {
+  let prompt: Token[] | undefined;
+  const answer: Token[] = [];
+  await new LlamaChatSession({contextSequence: target}).prompt(text, {
+    maxTokens: 96,
+    onToken(tokens) {
+      prompt ??= target.contextTokens.slice(0, target.nextTokenIndex - tokens.length + 1);
+      answer.push(...tokens);
+    },
+  });
+  if (!prompt) continue;
+
+  const first = prompt.length - 1;
+  const input = [...prompt, ...answer.slice(0, -1)].map<ControlledEvaluateInputItem>((token, index) =>
+    index < first ? token : [token, {generateNext: {token: true, confidence: true}}],
+  );
+  await draft.clearHistory();
+  const guesses = (await draft.controlledEvaluate(input))
+    .slice(first)
+    .map((output) => [output?.next.token, Number(output?.next.confidence?.toFixed(3))]);
+  console.log(JSON.stringify({id, category, prompt, answer, guesses}));
+}

@@ -1,0 +1,67 @@
+// The ways of decoding that the benchmark compares. Each run has a fresh context and predictor.
+
+import * as host from "node-llama-cpp";
+import {createSpeculativeSequence, DraftSequenceTokenPredictor} from "../index.js";
+import {backendOfHostSequence} from "../draft/source.js";
+import {measure, type Measurement, type Setup} from "./measure.js";
+import {PerfectPredictor} from "./perfect.js";
+
+export interface Arm {
+  label: string;
+  needsDraft: boolean;
+  /** @param plain Plain decoding's answer to the same prompt. */
+  run(setup: Setup, prompt: string, plain?: Measurement): Promise<Measurement>;
+}
+
+interface Parts {
+  context: host.LlamaContext;
+  draftModelPath: string | undefined;
+  plain: Measurement | undefined;
+  /** Loads the draft model with the host, for the length of this run. */
+  hostDraft(): Promise<host.LlamaContextSequence>;
+}
+
+function arm(label: string, needsDraft: boolean, open: (parts: Parts) => Promise<host.LlamaContextSequence>): Arm {
+  return {
+    label,
+    needsDraft,
+    async run(setup, prompt, plain) {
+      const {model, draftPath, contextSize} = setup;
+      const context = await model.createContext({contextSize});
+      let draftModel: host.LlamaModel | undefined;
+      const hostDraft = async () => {
+        draftModel = await model.llama.loadModel({modelPath: draftPath ?? ""});
+        return (await draftModel.createContext({contextSize})).getSequence();
+      };
+      try {
+        return await measure(await open({context, draftModelPath: draftPath, plain, hostDraft}), setup, prompt);
+      } finally {
+        await context.dispose();
+        await draftModel?.dispose();
+      }
+    },
+  };
+}
+
+export const ARMS = {
+  plain: arm("Plain decoding", false, async ({context}) => context.getSequence()),
+  "host-draft": arm("node-llama-cpp, draft model", true, async ({context, hostDraft}) =>
+    context.getSequence({tokenPredictor: new host.DraftSequenceTokenPredictor(await hostDraft())}),
+  ),
+  "host-lookup": arm("node-llama-cpp, input lookup", false, async ({context}) =>
+    context.getSequence({tokenPredictor: new host.InputLookupTokenPredictor()}),
+  ),
+  "drop-in": arm("foretoken, drop-in predictor", true, async ({context, hostDraft}) => {
+    const draft = await hostDraft();
+    // No arm is timed while it loads a model.
+    await backendOfHostSequence(draft);
+    return context.getSequence({tokenPredictor: new DraftSequenceTokenPredictor(draft)});
+  }),
+  retrieval: arm("foretoken, no draft model", false, ({context}) => createSpeculativeSequence(context)),
+  foretoken: arm("foretoken, draft model", true, ({context, draftModelPath}) =>
+    createSpeculativeSequence(context, {draftModelPath}),
+  ),
+  perfect: arm("Perfect predictor", false, ({context, plain}) =>
+    createSpeculativeSequence(context, {tokenPredictor: new PerfectPredictor(plain?.answerTokens ?? [])}),
+  ),
+};

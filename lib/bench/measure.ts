@@ -1,0 +1,97 @@
+import {type LlamaContextSequence, LlamaChatSession, type LlamaModel, type Token} from "node-llama-cpp";
+
+const MEMORY_INTERVAL_MS = 200;
+
+/** What all arms of a comparison have in common. */
+export interface Setup {
+  model: LlamaModel;
+  draftPath?: string | undefined;
+  contextSize: number;
+  promptOptions: {maxTokens: number; temperature?: number | undefined; seed?: number | undefined};
+  /** The answer is cut off this long after the request. */
+  timeLimitMs?: number;
+  onText?(text: string): void;
+}
+
+/** One answer, timed. */
+export interface Measurement {
+  text: string;
+  promptTokens: Token[];
+  answerTokens: Token[];
+  firstTokenMs: number;
+  totalMs: number;
+  /** The tokens after the first, and the time that they took. */
+  laterTokens: number;
+  laterMs: number;
+  accepted: number;
+  refuted: number;
+  /** The highest resident memory of the process, in bytes, if it is this one. */
+  peakMemory: number | undefined;
+}
+
+/** NaN for an answer of one token or none. */
+export function tokensPerSecond({laterTokens, laterMs}: Pick<Measurement, "laterTokens" | "laterMs">): number {
+  return laterTokens > 0 ? (1000 * laterTokens) / laterMs : NaN;
+}
+
+/** Times the tokens of one answer as they come. */
+export class Stopwatch {
+  readonly #start = performance.now();
+  #first: number | undefined;
+  #last = this.#start;
+  #laterTokens = 0;
+
+  tick(tokens: number): void {
+    this.#last = performance.now();
+    if (this.#first === undefined) this.#first = this.#last;
+    else this.#laterTokens += tokens;
+  }
+
+  read(): Pick<Measurement, "firstTokenMs" | "totalMs" | "laterTokens" | "laterMs"> {
+    const now = performance.now();
+    const firstTokenMs = (this.#first ?? now) - this.#start;
+    return {
+      firstTokenMs,
+      totalMs: now - this.#start,
+      laterTokens: this.#laterTokens,
+      laterMs: this.#last - (this.#first ?? this.#last),
+    };
+  }
+}
+
+/** Asks for the first turn of a chat. */
+export async function measure(
+  contextSequence: LlamaContextSequence,
+  setup: Setup,
+  prompt: string,
+): Promise<Measurement> {
+  const session = new LlamaChatSession({contextSequence});
+  const history = [
+    ...session.getChatHistory(),
+    {type: "user" as const, text: prompt},
+    {type: "model" as const, response: []},
+  ];
+  const promptTokens = session.chatWrapper
+    .generateContextState({chatHistory: history})
+    .contextText.tokenize(setup.model.tokenizer);
+  const answerTokens: Token[] = [];
+  let peakMemory = process.memoryUsage.rss();
+  const watcher = setInterval(() => (peakMemory = Math.max(peakMemory, process.memoryUsage.rss())), MEMORY_INTERVAL_MS);
+  const stopwatch = new Stopwatch();
+  try {
+    const text = await session.prompt(prompt, {
+      ...setup.promptOptions,
+      signal: setup.timeLimitMs === undefined ? undefined : AbortSignal.timeout(setup.timeLimitMs),
+      stopOnAbortSignal: true,
+      onResponseChunk({tokens, text: chunk}) {
+        if (tokens.length > 0) stopwatch.tick(tokens.length);
+        answerTokens.push(...tokens);
+        setup.onText?.(chunk);
+      },
+    });
+    const {validated: accepted, refuted} = contextSequence.tokenPredictions;
+    return {text, promptTokens, answerTokens, ...stopwatch.read(), accepted, refuted, peakMemory};
+  } finally {
+    clearInterval(watcher);
+  }
+}

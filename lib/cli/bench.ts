@@ -1,0 +1,128 @@
+import {access, constants, writeFile} from "node:fs/promises";
+import {cpus} from "node:os";
+import {basename, dirname} from "node:path";
+import {parseArgs} from "node:util";
+import {type Arm, ARMS} from "../bench/arms.js";
+import {chart} from "../bench/chart.js";
+import {compare, type Sample} from "../bench/compare.js";
+import {llamaServerArm} from "../bench/llama-server.js";
+import {BUILT_IN_PROMPTS, readPrompts} from "../bench/prompts.js";
+import {summarize} from "../bench/summary.js";
+import {figure, table} from "../bench/table.js";
+import {MODEL_HELP, MODEL_OPTIONS, modelArguments, MODELS_NOTE, numeric} from "./arguments.js";
+import {checkDraft, loadTarget, locate} from "./models.js";
+import {oneLine, printable, withProgress} from "./terminal.js";
+
+const OPTIONAL_ARMS = new Map(Object.entries(ARMS).filter(([name]) => name !== "plain"));
+const SERVER_DEFAULTS = {withDraft: "--spec-type ngram-simple,draft-simple", without: "--spec-type ngram-simple"};
+
+export const help = `Usage: foretoken bench <target> [draft] [options]
+
+Times plain decoding and each predictor in turns, on the first turn of a chat.
+${MODELS_NOTE}
+
+  --prompts FILE      JSON lines in Spec-Bench's format (default: 8 built-in)
+  --arms A,B          What to compare with plain decoding (default: all of
+                      ${[...OPTIONAL_ARMS.keys()].join(",")})
+  --runs N            Answers per prompt and arm (default: 1)
+  --max-tokens N      Tokens per answer (default: 96)
+  --context-size N    Tokens of context (default: 2048)
+  --temperature T     With a fixed seed (default: 0, greedy)
+  --llama-server FILE Also time this llama-server binary, on loopback
+  --server-args=ARGS  Its speculative settings; repeat for more arms (default:
+                      "${SERVER_DEFAULTS.withDraft}")
+  --json              Print JSON in place of the table
+  --svg FILE          Also write a chart
+${MODEL_HELP}`;
+
+const OPTIONS = {
+  ...MODEL_OPTIONS,
+  prompts: {type: "string"},
+  arms: {type: "string"},
+  runs: {type: "string"},
+  "max-tokens": {type: "string"},
+  "context-size": {type: "string"},
+  temperature: {type: "string"},
+  "llama-server": {type: "string"},
+  "server-args": {type: "string", multiple: true},
+  json: {type: "boolean"},
+  svg: {type: "string"},
+} as const;
+
+export async function run(args: string[]): Promise<void> {
+  const {values, positionals} = parseArgs({args, options: OPTIONS, allowPositionals: true});
+  const [target, draft] = modelArguments("bench", positionals, 1);
+  const runs = numeric("runs", values.runs, 1, 1000) ?? 1;
+  const contextSize = numeric("context-size", values["context-size"], 64, 2 ** 23) ?? 2048;
+  const temperature = numeric("temperature", values.temperature, 0, 100, false);
+  const promptOptions = {
+    maxTokens: numeric("max-tokens", values["max-tokens"], 2, 2 ** 23) ?? 96,
+    temperature,
+    seed: temperature ? 1 : undefined,
+  };
+  const arms = chooseArms(values.arms, draft !== undefined);
+  const prompts = await readPrompts(values.prompts ?? BUILT_IN_PROMPTS);
+  if (values.svg !== undefined)
+    await checkAccess(
+      dirname(values.svg),
+      constants.W_OK,
+      `Cannot write ${values.svg}: its folder is missing or read-only.`,
+    );
+
+  const targetPath = await locate(target);
+  const draftPath = draft === undefined ? undefined : await locate(draft);
+  const server = values["llama-server"];
+  if (server === undefined && values["server-args"]) throw new Error("--server-args needs --llama-server.");
+  if (server !== undefined) {
+    await checkAccess(server, constants.X_OK, `${server} is not a program. Give the path of a llama-server binary.`);
+    const settings = values["server-args"] ?? [
+      draftPath === undefined ? SERVER_DEFAULTS.without : SERVER_DEFAULTS.withDraft,
+    ];
+    arms.push(...settings.map((words) => llamaServerArm(server, targetPath, words.split(" ").filter(Boolean))));
+  }
+  const model = await loadTarget(targetPath, values);
+  if (draftPath !== undefined) await checkDraft(draftPath, model);
+
+  const samples: Sample[] = [];
+  const total = runs * prompts.length * (arms.length + 1);
+  await withProgress(`Timing ${total} answers`, async (report) => {
+    for await (const sample of compare({model, draftPath, contextSize, promptOptions}, arms, prompts, runs)) {
+      report(samples.push(sample) / total);
+      if (!process.stderr.isTTY)
+        console.error(
+          oneLine(`${samples.length}/${total} ${sample.prompt}, ${sample.arm}: ${figure(sample.speedUp, 2, "×")}`),
+        );
+    }
+  });
+
+  const summary = summarize(samples);
+  const {gpu, maxThreads: threads} = model.llama;
+  const device = (model.gpuLayers > 0 && gpu) || `${cpus()[0]?.model ?? "CPU"}, ${threads} threads`;
+  const caption = `${[targetPath, draftPath].flatMap((path) => (path ? basename(path) : [])).join(" + ")}; ${device}`;
+  const settings = {target, draft, device, contextSize, runs, ...promptOptions};
+  console.log(
+    printable(
+      values.json ? JSON.stringify({settings, summary, samples}, undefined, 2) : `${caption}\n\n${table(summary)}`,
+    ),
+  );
+  if (values.svg !== undefined) await writeFile(values.svg, chart(summary, caption));
+}
+
+function chooseArms(list: string | undefined, hasDraft: boolean): Arm[] {
+  if (list === undefined) return [...OPTIONAL_ARMS.values()].filter((arm) => hasDraft || !arm.needsDraft);
+  const names = new Set(list.split(",").map((name) => name.trim()));
+  names.delete("plain");
+  return [...names].map((name) => {
+    const arm = OPTIONAL_ARMS.get(name);
+    if (!arm)
+      throw new Error(`There is no arm ${JSON.stringify(name)}. Choose from ${[...OPTIONAL_ARMS.keys()].join(", ")}.`);
+    if (arm.needsDraft && !hasDraft) throw new Error(`The arm ${name} needs a draft model. Name one after the target.`);
+    return arm;
+  });
+}
+
+function checkAccess(path: string, mode: number, message: string): Promise<void> {
+  return access(path, mode).catch((cause: unknown) => {
+    throw new Error(message, {cause});
+  });
+}

@@ -1,0 +1,73 @@
+// Installs foretoken outside the checkout in each way that users can, and runs the README's example there.
+
+import assert from "node:assert/strict";
+import {
+  copyFileSync,
+  cpSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
+import {tmpdir} from "node:os";
+import {join} from "node:path";
+import {pathToFileURL} from "node:url";
+import {useBuildCache} from "./compile.js";
+import {smolLm} from "./models.js";
+import {root} from "./places.js";
+import {output, run} from "./run.js";
+
+const scratch = mkdtempSync(join(tmpdir(), "foretoken-"));
+process.once("exit", () => rmSync(scratch, {recursive: true, force: true}));
+const manifest = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
+const binary = readdirSync(root).find((name) => name.endsWith(".node")) ?? assert.fail("Run npm run build first.");
+const platform = binary.split(".")[1] ?? "";
+
+function pack(folder: string, name: string): string {
+  const destination = join(scratch, name);
+  mkdirSync(destination);
+  // npm runs `prepare` when it packs a folder, unless scripts are off.
+  run("npm", ["pack", "--silent", "--ignore-scripts", "--pack-destination", destination], {cwd: folder});
+  return join(destination, readdirSync(destination)[0] ?? "");
+}
+
+/** The two packages that a registry would serve: one without a binary, and one for this platform. */
+function registryTarballs(): string[] {
+  const folder = join(scratch, "release");
+  for (const name of ["package.json", ...manifest.files].filter((file) => file !== "*.node"))
+    cpSync(join(root, name), join(folder, name), {recursive: true});
+  run("npx", ["napi", "create-npm-dirs", "--cwd", folder]);
+  copyFileSync(join(root, binary), join(folder, "npm", platform, binary));
+  return [pack(folder, "main"), pack(join(folder, "npm", platform), "platform")];
+}
+
+const app = join(scratch, "app");
+mkdirSync(app);
+writeFileSync(join(app, "package.json"), '{"private": true, "type": "module"}');
+const example = /```ts\n(.+?)```/s.exec(readFileSync(join(root, "README.md"), "utf8"))?.[1];
+writeFileSync(join(app, "example.js"), example ?? assert.fail("The README has no example."));
+const [target, draft] = smolLm("360M-Instruct-F16", "135M-Instruct-Q8_0");
+symlinkSync(target, join(app, "model.gguf"));
+symlinkSync(draft, join(app, "draft.gguf"));
+
+function tryInstall(sources: string[], ...options: string[]): void {
+  const npm = (...parameters: string[]) =>
+    run("npm", [...parameters, "--no-audit", "--no-fund", "--prefer-offline", "--loglevel=error"], {cwd: app});
+  npm("install", ...options, ...sources);
+  assert.match(output(process.execPath, ["example.js"], {cwd: app}), /Paris/);
+  assert.equal(output("npx", ["--no", "--", "foretoken", "--version"], {cwd: app}).trim(), manifest.version);
+  npm("uninstall", "--ignore-scripts", "foretoken", `foretoken-${platform}`);
+}
+
+const whole = pack(root, "whole");
+run("npx", ["publint", "--strict", whole]);
+run("npx", ["attw", "--profile", "esm-only", "--format", "ascii", whole]);
+
+useBuildCache();
+tryInstall([`node-llama-cpp@${manifest.devDependencies["node-llama-cpp"]}`, ...registryTarballs()], "--ignore-scripts");
+tryInstall([whole], "--ignore-scripts");
+// This builds the last commit, not the working tree.
+tryInstall([`git+${pathToFileURL(root)}`]);

@@ -1,0 +1,31 @@
+import {rmSync} from "node:fs";
+import {join} from "node:path";
+import {cache, root} from "./places.js";
+import {fail, output, run} from "./run.js";
+
+/** What llama.cpp must say that it was compiled with. Without these it runs several times slower, and says nothing. */
+const SIMD: Record<string, string[]> = {x64: ["AVX", "AVX2", "BMI2", "F16C", "FMA"], arm64: ["NEON", "ARM_FMA"]};
+
+/** Points every later cargo command at one build folder. napi names a target, and without one cargo would build llama.cpp again. */
+export function useBuildCache(): void {
+  process.env.CARGO_TARGET_DIR ??= join(cache, "target");
+  process.env.CARGO_BUILD_TARGET ??= /^host: (.+)$/m.exec(output("rustc", ["-vV"]))?.[1];
+}
+
+/** Builds the binding and `dist/`. `napiOptions` can be `--features vulkan`, for example. */
+export function compile(napiOptions: string[] = []): void {
+  useBuildCache();
+  run("npx", ["napi", "build", "--esm", "--platform", "--release", ...napiOptions]);
+
+  const features = output(process.execPath, [
+    "--input-type=module",
+    "-e",
+    'console.log((await import("./index.js")).buildInfo().systemInfo)',
+  ]);
+  const missing = SIMD[process.arch]?.filter((name) => !features.includes(` ${name} = 1`)) ?? [];
+  if (missing.length > 0)
+    fail(`llama.cpp was built without ${missing.join(", ")}. Check the GGML_* variables against .cargo/config.toml.`);
+
+  rmSync(join(root, "dist"), {recursive: true, force: true});
+  run("npx", ["tsc", "-p", "tsconfig.build.json"]);
+}

@@ -1,0 +1,43 @@
+// Makes the GGUF files for the demo and the tests, once.
+
+import {createHash} from "node:crypto";
+import {existsSync, readFileSync, writeFileSync} from "node:fs";
+import {join} from "node:path";
+import {cache, modelsFolder, root} from "./places.js";
+import {run} from "./run.js";
+import {python} from "./tools.js";
+
+const scripts = join(root, "scripts", "models");
+
+/** Does `work` unless it has been done in `folder` with these files as they are now. */
+function once(folder: string, inputs: string[], work: () => void): void {
+  const hash = createHash("sha256")
+    .update(inputs.map((name) => readFileSync(join(scripts, name), "utf8")).join())
+    .digest("hex");
+  const stamp = join(folder, "made-from");
+  if (existsSync(stamp) && readFileSync(stamp, "utf8") === hash) return;
+  work();
+  writeFileSync(stamp, hash);
+}
+
+function runPython(script: string, ...parameters: string[]): void {
+  const folder = join(cache, "python");
+  const interpreter = join(folder, process.platform === "win32" ? "Scripts" : "bin", "python");
+  once(folder, ["requirements.txt"], () => {
+    run(python, ["-m", "venv", folder]);
+    run(interpreter, ["-m", "pip", "install", "--quiet", "--requirement", join(scripts, "requirements.txt")]);
+  });
+  run(interpreter, [join(scripts, script), ...parameters]);
+}
+
+/** @param names Such as `135M-Instruct-Q8_0`. */
+export function smolLm<Names extends string[]>(...names: Names): {[Index in keyof Names]: string} {
+  const files = names.map((name) => `SmolLM2-${name}.gguf`);
+  const missing = files.filter((file) => !existsSync(join(modelsFolder, file)));
+  if (missing.length > 0) runPython("smollm.py", modelsFolder, ...missing);
+  return files.map((file) => join(modelsFolder, file)) as {[Index in keyof Names]: string};
+}
+
+export function makeTinyModels(): void {
+  once(join(modelsFolder, "tiny"), ["tiny.py", "smollm.py"], () => runPython("tiny.py", modelsFolder));
+}
