@@ -125,6 +125,7 @@ export interface LoadedModel {
   contextSize: number
   gpuLayers: number
   parameters: number
+  bytes: number
   vocabulary: ModelVocabulary
 }
 

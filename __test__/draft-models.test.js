@@ -94,10 +94,9 @@ test("beside a target on a GPU, the draft is loaded by the target's llama, once 
   const context = await contextOf(t, model, {sequences: 2});
   // Only what foretoken is told about the device is faked.
   t.mock.getter(model, "gpuLayers", () => 3);
-  t.mock.getter(model, "llama", () =>
-    Object.create(model._llama, {gpu: {value: "metal"}, loadModel: {value: loadModel}}),
-  );
   const loadModel = t.mock.fn((options) => model._llama.loadModel(options));
+  const onGpu = Object.create(model._llama, {gpu: {value: "metal"}, loadModel: {value: loadModel}});
+  t.mock.getter(model, "llama", () => onGpu);
 
   for (let count = 0; count < 2; count++) {
     const sequence = await createSpeculativeSequence(context, {draftModelPath: tiny("padded")});

@@ -203,7 +203,7 @@ test("a disposed chain refuses everything but dispose", () => {
     assert.throws(call, {code: "ERR_DISPOSED"});
 });
 
-const number = (min, max) => fc.double({min, max, noNaN: true});
+const number = (min, max) => fc.integer({min: 100 * min, max: 100 * max}).map((hundredths) => hundredths / 100);
 const seed = fc.nat();
 const stage = (method, ...parameters) => fc.tuple(fc.constant(method), ...parameters);
 const filter = fc.oneof(

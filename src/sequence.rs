@@ -28,6 +28,7 @@ pub struct LoadedModel {
     pub context_size: u32,
     pub gpu_layers: u32,
     pub parameters: f64,
+    pub bytes: f64,
     pub vocabulary: ModelVocabulary,
 }
 
@@ -129,6 +130,7 @@ fn load(options: &LoadOptions, on_progress: impl FnMut(f32) -> bool + 'static) -
         context_size: size,
         gpu_layers: model.gpu_layers(),
         parameters: model.parameter_count() as f64,
+        bytes: model.byte_count() as f64,
         vocabulary: ModelVocabulary { kind, bos, eos, adds_bos, adds_eos, texts },
     };
     let context =

@@ -14,6 +14,8 @@ function existing(...parts) {
 }
 
 export const SMALL = existing("SmolLM2-135M-Instruct-F16.gguf");
+/** Its logits hardly depend on the size of the batch, while those of F16 move by up to 0.03. */
+export const EXACT = existing("SmolLM2-135M-Instruct-F32.gguf");
 export const DRAFT = existing("SmolLM2-135M-Instruct-Q8_0.gguf");
 export const MEDIUM = existing("SmolLM2-360M-Instruct-F16.gguf");
 export const tiny = (name) => existing("tiny", `${name}.gguf`);

@@ -13,6 +13,7 @@ export type Backend = ({name: "native"; sequence: NativeSequence} | {name: "host
   capacity: number;
   batchSize: number;
   parameters: number;
+  bytes: number;
   vocabulary: Vocabulary;
 };
 
@@ -36,6 +37,7 @@ export function hostBackend(sequence: LlamaContextSequence): Backend {
     capacity: context.contextSize - 1,
     batchSize: context.batchSize,
     parameters: model.fileInsights.totalParameters,
+    bytes: model.fileInsights.modelSize,
     vocabulary: vocabularyOf(model),
   };
 }

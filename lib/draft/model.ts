@@ -49,10 +49,12 @@ export class DraftModel {
     if (this.#target !== target) return;
     if (backend.name === "host") checkVocabularies(vocabularyOf(target.model), backend.vocabulary);
     this.backend = backend;
+    const {totalParameters, modelSize} = target.model.fileInsights;
     const traits = {
       capacity: backend.capacity,
       batchSize: backend.batchSize,
-      sizeRatio: backend.parameters / target.model.fileInsights.totalParameters || 1,
+      // Prompts cost by parameters and steps by bytes. Hope for the better; timings will correct it.
+      sizeRatio: Math.min(backend.parameters / totalParameters, backend.bytes / modelSize) || 1,
       ownCompute: hasOwnCompute(backend, target),
       onGpu: backend.device !== "cpu",
     };

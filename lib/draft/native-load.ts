@@ -45,6 +45,7 @@ export async function loadNative({signal, onLoadProgress, ...options}: NativeLoa
       capacity: loaded.contextSize,
       batchSize: Math.min(BATCH_SIZE, loaded.contextSize),
       parameters: loaded.parameters,
+      bytes: loaded.bytes,
       vocabulary: {...loaded.vocabulary, texts: loaded.vocabulary.texts.split("\0")},
     };
   } catch (error) {

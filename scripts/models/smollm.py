@@ -93,7 +93,7 @@ def convert(path: Path) -> None:
     config = read_json(source / "config.json")
     writer = gguf.GGUFWriter(None, "llama")
     writer.add_name("SmolLM2 Instruct")
-    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantization}"])
+    writer.add_file_type(gguf.LlamaFileType["ALL_F32" if quantization == "F32" else f"MOSTLY_{quantization}"])
     add_shape(writer, config)
     add_tokenizer(writer, source)
     add_weights(writer, source, config, gguf.GGMLQuantizationType[quantization])

@@ -58,7 +58,7 @@ pub struct ModelTraits {
     pub capacity: usize,
     /// The most new tokens that one job should bring.
     pub batch_size: usize,
-    /// Its parameter count over the target's: what a step is taken to cost until one is timed.
+    /// Its size over the target's: what a step is taken to cost until one is timed.
     pub size_ratio: f64,
     /// Whether it can run during the target's pass without slowing it.
     pub own_compute: bool,

@@ -69,8 +69,13 @@ impl Model {
         self.inner.n_params()
     }
 
+    pub fn byte_count(&self) -> u64 {
+        self.inner.size()
+    }
+
+    /// From the metadata, since llama.cpp's own figure is 0 when only the vocabulary is loaded.
     pub fn train_context_size(&self) -> u32 {
-        self.inner.n_ctx_train()
+        self.setting("context_length").and_then(|size| size.parse().ok()).unwrap_or(0)
     }
 
     pub fn gpu_layers(&self) -> u32 {
@@ -115,9 +120,14 @@ impl Model {
         Error::BadModelFile { path: self.path.clone(), cause: "it is an embedding or encoder model".into() }
     }
 
+    /// A metadata value that is filed under the model's architecture.
+    fn setting(&self, name: &str) -> Option<String> {
+        let architecture = self.inner.meta_val_str("general.architecture").ok()?;
+        self.inner.meta_val_str(&format!("{architecture}.{name}")).ok()
+    }
+
     fn generates_text(&self) -> bool {
-        let architecture = self.inner.meta_val_str("general.architecture").unwrap_or_default();
-        let pools = self.inner.meta_val_str(&format!("{architecture}.pooling_type")).is_ok_and(|kind| kind != "0");
+        let pools = self.setting("pooling_type").is_some_and(|kind| kind != "0");
         // SAFETY: the model is loaded.
         !pools && unsafe { sys::llama_model_has_decoder(self.as_ptr()) && !sys::llama_model_has_encoder(self.as_ptr()) }
     }

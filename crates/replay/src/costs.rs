@@ -9,7 +9,7 @@ use serde::Deserialize;
 pub struct Costs {
     pub target: BTreeMap<usize, f64>,
     pub draft: BTreeMap<usize, f64>,
-    /// The draft's parameter count over the target's.
+    /// The draft's size over the target's.
     pub size_ratio: f64,
     pub gpu: bool,
 }

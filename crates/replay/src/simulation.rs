@@ -9,7 +9,7 @@ use crate::costs::seconds;
 use crate::{Costs, Recording};
 
 /// How far a simulated timing strays from the table, each way, as a fraction.
-const NOISE: f64 = 0.12;
+const NOISE: f64 = 0.2;
 
 #[derive(Clone, Debug)]
 pub struct Setup {

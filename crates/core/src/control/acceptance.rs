@@ -20,6 +20,13 @@ pub const OUTCOMES: usize = 2 * CONFIDENCES.len();
 /// The weight of the latest guess in the frequencies of outcomes.
 const OUTCOME_RATE: f64 = 0.05;
 
+/// Trust at the start, and its bounds, within which a run of surprises can still turn it.
+const FIRST_TRUST: f64 = 3.0;
+const LEAST_TRUST: f64 = -5.0;
+const MOST_TRUST: f64 = 9.0;
+/// How often a model with no grasp of the text is right.
+const LUCK: f64 = 0.02;
+
 /// One thing that the model may say about a position that it has not seen yet.
 #[derive(Clone, Copy, Debug)]
 pub struct Prospect {
@@ -40,24 +47,29 @@ pub struct Acceptance {
     hint_over_guess: Logistic<2>,
     /// How often each outcome follows a hint of each class.
     outcomes: [[f64; OUTCOMES]; HINT_CLASSES.len() + 1],
+    /// The log-odds that the model has any grasp of the text. The weights above move too slowly to
+    /// give up on a useless model within one answer; this does so after a few confident misses.
+    trust: f64,
 }
 
 impl Default for Acceptance {
     fn default() -> Self {
         Self {
             hinted: [
-                Logistic::new(-0.7, [1.0, -2.0, -0.5, 0.5, 0.6]),
+                Logistic::new(-0.03, [0.86, -2.81, -1.88, 0.85, 0.59]),
+                // Recordings have no predicted output, so these are estimates.
                 Logistic::new(-0.3, [0.9, -1.0, 0.5, -0.5, 0.6]),
             ],
-            agreed: Logistic::new(1.0, [0.7, 0.3]),
-            guess_over_hint: Logistic::new(-0.3, [0.7, -0.2]),
-            hint_over_guess: Logistic::new(-1.5, [-0.5, 0.7]),
+            agreed: Logistic::new(0.65, [1.02, 0.13]),
+            guess_over_hint: Logistic::new(0.02, [1.13, -0.13]),
+            hint_over_guess: Logistic::new(-2.68, [-0.27, 0.73]),
             outcomes: [
-                [0.45, 0.27, 0.24, 0.02, 0.01, 0.01],
-                [0.33, 0.2, 0.17, 0.07, 0.09, 0.14],
-                [0.15, 0.1, 0.1, 0.07, 0.15, 0.43],
-                [0.03, 0.02, 0.02, 0.03, 0.1, 0.8],
+                [0.31, 0.29, 0.35, 0.01, 0.02, 0.02],
+                [0.27, 0.24, 0.21, 0.04, 0.06, 0.18],
+                [0.11, 0.11, 0.13, 0.05, 0.11, 0.49],
+                [0.04, 0.03, 0.04, 0.01, 0.11, 0.75],
             ],
+            trust: FIRST_TRUST,
         }
     }
 }
@@ -111,10 +123,16 @@ impl Acceptance {
         let strength = hint.map_or(NO_HINT, |hint| hint.probability);
         let features = [logit(guess.strength), logit(strength)];
         let agrees = hint.is_some_and(|hint| hint.token == guess.token);
+        let is_right = guess.token == actual;
         if agrees {
-            self.agreed.observe(features, guess.token == actual);
+            self.agreed.observe(features, is_right);
         } else {
-            self.guess_over_hint.observe(features, guess.token == actual);
+            let chance = |probability: f64| if is_right { probability } else { 1.0 - probability };
+            let evidence = chance(self.guess_over_hint.probability(features).clamp(LUCK, 1.0 - LUCK)) / chance(LUCK);
+            self.trust = (self.trust + evidence.ln()).clamp(LEAST_TRUST, MOST_TRUST);
+            if self.trust > 0.0 {
+                self.guess_over_hint.observe(features, is_right);
+            }
             if let Some(hint) = hint {
                 self.hint_over_guess.observe(features, hint.token == actual);
             }
@@ -136,11 +154,13 @@ impl Acceptance {
     /// The better token's probability, and whether that token is the hinted one.
     fn weigh(&self, confidence: f64, hint: Option<f64>, agrees: bool) -> (f64, bool) {
         let features = [logit(confidence), logit(hint.unwrap_or(NO_HINT))];
+        let trust = 1.0 / (1.0 + (-self.trust).exp());
+        let blend = |odds: &Logistic<2>, without_model: f64| trust * odds.probability(features) + (1.0 - trust) * without_model;
         if agrees {
-            return (self.agreed.probability(features), true);
+            return (blend(&self.agreed, hint.unwrap_or(NO_HINT)), true);
         }
-        let guessed = self.guess_over_hint.probability(features);
-        let hinted = hint.map_or(0.0, |_| self.hint_over_guess.probability(features));
+        let guessed = blend(&self.guess_over_hint, LUCK);
+        let hinted = hint.map_or(0.0, |alone| blend(&self.hint_over_guess, alone));
         (guessed.max(hinted), hinted > guessed)
     }
 }

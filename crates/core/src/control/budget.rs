@@ -6,6 +6,9 @@ const PREFILL_SHARE: f64 = 0.1;
 /// The share of the time of unpredictable rounds that goes to probing an idle model.
 const PROBE_SHARE: f64 = 0.012;
 
+/// The rounds that an answer is trusted to go on for.
+const TRUSTED_ROUNDS: f64 = 15.0;
+
 #[derive(Default)]
 pub struct Budget {
     /// What the model would have gained in the rounds that it sat out for being behind.
@@ -20,10 +23,10 @@ impl Budget {
     }
 
     /// Whether to catch up, asked once a round. How long the answer will go on is unknown, so the model
-    /// catches up once staying behind has cost as much, which at worst doubles the unavoidable loss.
+    /// catches up once that costs no more than staying behind has, and will in the next few rounds.
     pub fn allows_catch_up(&mut self, gain: f64, cost: f64) -> bool {
         self.forgone += gain;
-        let is_allowed = gain > 0.0 && self.forgone >= cost;
+        let is_allowed = gain > 0.0 && self.forgone + TRUSTED_ROUNDS * gain >= cost;
         if is_allowed {
             *self = Self::default();
         }

@@ -76,11 +76,12 @@ pub struct SuffixIndex {
     /// Linked lists of each state's edge labels, as `(label, next entry)`, for splitting a state.
     edge_lists: Vec<(Token, u32)>,
     last: u32,
+    steps: u64,
 }
 
 impl Default for SuffixIndex {
     fn default() -> Self {
-        Self { states: vec![State::new(0)], edges: FxHashMap::default(), edge_lists: Vec::new(), last: ROOT }
+        Self { states: vec![State::new(0)], edges: FxHashMap::default(), edge_lists: Vec::new(), last: ROOT, steps: 0 }
     }
 }
 
@@ -93,6 +94,11 @@ impl SuffixIndex {
     /// The number of states and edges, to which memory is proportional.
     pub fn size(&self) -> usize {
         self.states.len() + self.edges.len()
+    }
+
+    /// The number of states and edges that appending has changed, to which time is proportional.
+    pub fn steps(&self) -> u64 {
+        self.steps + self.size() as u64
     }
 
     pub fn append(&mut self, token: Token) {
@@ -116,6 +122,7 @@ impl SuffixIndex {
             let Some(state) = self.states.get_mut(voter as usize) else { break };
             state.vote(token, false);
             voter = state.link;
+            self.steps += 1;
         }
 
         let is_exact = self.state(known).longest == self.state(suffix).longest + 1;
@@ -179,6 +186,7 @@ impl SuffixIndex {
         }
         while let Some(edge) = self.edges.get_mut(&(suffix, token)).filter(|edge| **edge == known) {
             *edge = copy;
+            self.steps += 1;
             suffix = self.state(suffix).link;
         }
         self.states[known as usize].link = copy;

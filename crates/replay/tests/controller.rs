@@ -1,0 +1,87 @@
+//! The controller's choices, on a virtual clock.
+
+use foretoken_core::Token;
+use foretoken_replay::{Costs, Recording, Setup};
+
+const LENGTH: usize = 96;
+
+fn costs(name: &str) -> Costs {
+    let path = format!("{}/../../bench/costs/{name}.json", env!("CARGO_MANIFEST_DIR"));
+    serde_json::from_str(&std::fs::read_to_string(path).expect("a cost table")).expect("valid costs")
+}
+
+fn recordings() -> Vec<Recording> {
+    Recording::parse_lines(include_str!("../../../bench/recordings.jsonl")).expect("valid recordings")
+}
+
+/// A text without repetition, which a confident model guesses where `is_right` says.
+fn novel_text(length: usize, is_right: impl Fn(usize) -> bool) -> Recording {
+    let answer: Vec<Token> = (1000..).take(length).collect();
+    let guesses = answer.iter().enumerate().map(|(at, &token)| (if is_right(at) { token } else { 1 }, 0.9)).collect();
+    Recording { id: String::new(), category: String::new(), prompt: (10..60).collect(), answer, guesses }
+}
+
+fn mean_speed_up(setup: &Setup, costs: &Costs, edits: bool) -> f64 {
+    let chosen = recordings().into_iter().filter(|recording| (recording.category == "edit") == edits);
+    let logarithms: Vec<f64> = chosen.map(|recording| setup.run(&recording, costs).speed_up().ln()).collect();
+    (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp()
+}
+
+#[track_caller]
+fn assert_above(value: f64, floor: f64) {
+    assert!(value >= floor, "{value:.3} is below {floor}");
+}
+
+#[test]
+fn no_recorded_answer_gets_slower_under_any_costs() {
+    for costs in ["cpu", "cpu-steep", "gpu-flat"].map(costs) {
+        for setup in [Setup::adaptive(true), Setup::adaptive(false), Setup::drop_in()] {
+            recordings().iter().for_each(|recording| assert_above(setup.run(recording, &costs).speed_up(), 0.97));
+        }
+    }
+}
+
+#[test]
+fn first_answers_gain_on_a_cpu_and_more_under_flat_costs() {
+    for (name, general, edits) in [("cpu", 1.2, 1.8), ("gpu-flat", 2.0, 4.0)] {
+        assert_above(mean_speed_up(&Setup::adaptive(true), &costs(name), false), general);
+        assert_above(mean_speed_up(&Setup::adaptive(true), &costs(name), true), edits);
+    }
+}
+
+#[test]
+fn a_wrong_model_costs_next_to_nothing() {
+    for setup in [Setup::adaptive(true), Setup::drop_in()] {
+        assert_above(setup.run(&novel_text(LENGTH, |_| false), &costs("cpu")).speed_up(), 0.97);
+    }
+}
+
+#[test]
+fn drafting_returns_when_the_text_gets_easy() {
+    for (setup, floor) in [(Setup::adaptive(true), 1.6), (Setup::drop_in(), 1.15)] {
+        let run = setup.run(&novel_text(700, |at| at >= 200), &costs("cpu"));
+        assert_above(run.speed_up_after(450), floor);
+    }
+}
+
+#[test]
+fn a_right_model_as_slow_as_the_target_is_left_alone_whatever_its_size_says() {
+    for size_ratio in [1.0, 0.08] {
+        let slow = Costs { draft: costs("cpu").target, size_ratio, ..costs("cpu") };
+        let run = Setup::adaptive(true).run(&novel_text(LENGTH, |_| true), &slow);
+        assert_above(run.speed_up(), 0.97);
+        assert!(run.stats.total().drafted < 8);
+    }
+}
+
+#[test]
+fn the_users_bounds_hold_against_the_controller() {
+    let mut setup = Setup::drop_in();
+    (setup.usable, setup.config.min_tokens, setup.config.max_tokens) = (usize::MAX, 2, 5);
+    let wrong = setup.run(&novel_text(LENGTH, |_| false), &costs("cpu")).stats;
+    assert_eq!(wrong.by_position[1].drafted, wrong.rounds);
+    assert_eq!(setup.run(&novel_text(LENGTH, |_| true), &costs("gpu-flat")).stats.by_position.len(), 5);
+
+    setup.config.min_confidence = 0.95;
+    assert_eq!(setup.run(&novel_text(LENGTH, |_| true), &costs("gpu-flat")).stats.total().drafted, 0);
+}
