@@ -60,17 +60,12 @@ test("chat answers each piped line, without colour, and reports speed and accept
 });
 
 test("chat colours a terminal by source unless NO_COLOR is set, and passes on no control character", async () => {
-  // The model is made to say an escape sequence, and standard output to look like a terminal.
-  const patch = `import {LlamaModel} from ${JSON.stringify(import.meta.resolve("node-llama-cpp"))};
-    const {detokenize} = LlamaModel.prototype;
-    LlamaModel.prototype.detokenize = function (...all) { return detokenize.apply(this, all).replaceAll("harbour", "\\x1b]0;x\\x07\\x9b\\r"); };
-    process.stdout.isTTY = true;`;
   const input = "Repeat this sentence: The harbour lights went out one by one, and the boats came home.";
   const chat = (NO_COLOR) =>
-    runNode(
-      ["--import", `data:text/javascript,${encodeURIComponent(patch)}`, MAIN, "chat", SMALL, "--max-tokens", "30"],
-      {input, env: {NO_COLOR, TERM: "xterm"}},
-    );
+    runNode([inCheckout("__test__/support/unruly-cli.js"), "chat", SMALL, "--max-tokens", "30"], {
+      input,
+      env: {NO_COLOR, TERM: "xterm"},
+    });
   assert.ok((await chat("")).stdout.includes("\u001B[36m"));
   const {stdout} = await chat("1");
   assert.match(stdout, /\]0;x/);

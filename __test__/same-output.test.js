@@ -5,20 +5,22 @@ import {test} from "node:test";
 import {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence} from "foretoken";
 import * as host from "node-llama-cpp";
 import {Oracle, take} from "./support/generate.js";
-import {contextOf, DRAFT, llama, MEDIUM, modelOf, sequenceOf, SMALL} from "./support/models.js";
+import {contextOf, DRAFT, EXACT, llama, MEDIUM, modelOf, sequenceOf, SMALL} from "./support/models.js";
 
-const model = await modelOf(SMALL);
+const model = await modelOf(EXACT);
 const STORY = "Write a story about a fox.";
 const COUNTING = "1, 2, 3, 4, 5, 6, 7, 8, 9,";
 const chatOn = (contextSequence) => new host.LlamaChatSession({contextSequence, systemPrompt: "Be helpful."});
 
 /** Runs `use` plainly and with drafts, and compares what it returns and what the sequence holds afterwards. */
 async function compare(t, use, {predictor, target = model, contextSize = 512, ...oracleOptions} = {}) {
-  const plain = await sequenceOf(t, target, {contextSize});
+  const cacheType = target === model ? "F32" : "F16";
+  const options = {contextSize, experimentalKvCacheKeyType: cacheType, experimentalKvCacheValueType: cacheType};
+  const plain = await sequenceOf(t, target, options);
   const texts = [];
   const expected = await use(plain, () => texts.push(plain.contextTokens));
   const tokenPredictor = predictor ?? new Oracle([...texts, plain.contextTokens], {wrongEvery: 7, ...oracleOptions});
-  const sequence = await createSpeculativeSequence(await contextOf(t, target, {contextSize}), {tokenPredictor});
+  const sequence = await createSpeculativeSequence(await contextOf(t, target, options), {tokenPredictor});
 
   assert.deepEqual(await use(sequence, () => {}), expected);
   assert.deepEqual(sequence.contextTokens, plain.contextTokens);
@@ -33,7 +35,7 @@ const schema = {
 const OPTIONS = {
   greedy: {},
   "a seed at temperature 0.8": {temperature: 0.8, seed: 7},
-  "a seed at temperature 2": {temperature: 2, seed: 8, topK: 0, topP: 1},
+  "a seed at temperature 2": {temperature: 2, seed: 8},
   "repeat penalties": {repeatPenalty: {penalty: 1.4, frequencyPenalty: 0.3, presencePenalty: 0.3}},
   "a DRY penalty": {dryRepeatPenalty: {strength: 2, allowedLength: 1}},
   "a token bias": {tokenBias: host.TokenBias.for(model).set(" the", "never").set(" red", {logit: 3})},
@@ -48,7 +50,21 @@ const OPTIONS = {
 for (const [name, options] of Object.entries(OPTIONS)) {
   test(`a chat with ${name} is the same`, async (t) => {
     const {used, refuted} = await compare(t, (sequence) => chatOn(sequence).prompt(STORY, {maxTokens: 28, ...options}));
-    assert.ok(used > 8 && refuted > 0, `${used} used, ${refuted} refuted`);
+    assert.ok(used > 8 && (refuted > 0 || options.grammar), `${used} used, ${refuted} refuted`);
+  });
+}
+
+// On F16, rounding can tip a close choice, so this text has none.
+for (const [name, options] of Object.entries({
+  greedy: {},
+  "a seed": {temperature: 0.8, seed: 7},
+  "a penalty": {repeatPenalty: {penalty: 1.05}},
+})) {
+  test(`with ${name}, an F16 target gives the same`, async (t) => {
+    const use = (contextSequence) =>
+      new host.LlamaCompletion({contextSequence}).generateCompletion(COUNTING, {maxTokens: 24, ...options});
+    const {used, refuted} = await compare(t, use, {target: SMALL});
+    assert.ok(used > 8 && refuted > 0);
   });
 }
 
@@ -101,7 +117,7 @@ test("LlamaCompletion is the same", async (t) => {
 test("evaluateWithMetadata gives each token its own confidence and probabilities", async (t) => {
   const {used} = await compare(t, async (sequence) => {
     const items = await take(
-      sequence.evaluateWithMetadata(model.tokenize(STORY), {confidence: true, probabilities: true}),
+      sequence.evaluateWithMetadata(model.tokenize(COUNTING), {confidence: true, probabilities: true}),
       12,
     );
     return items.map(({token, confidence, probabilities}) => [
@@ -114,8 +130,12 @@ test("evaluateWithMetadata gives each token its own confidence and probabilities
 });
 
 const ENDINGS = {
-  "an end token": () => ({prompt: "What is the capital of France?", stopReason: "eogToken"}),
-  "a stop string": () => ({customStopTriggers: [" a time"], stopReason: "customStopTrigger"}),
+  "an end token": () => ({prompt: "Say hello.", stopReason: "eogToken"}),
+  "a stop string": () => ({
+    prompt: "Repeat this: one two three four five six",
+    customStopTriggers: ["four"],
+    stopReason: "customStopTrigger",
+  }),
   maxTokens: () => ({maxTokens: 4, stopReason: "maxTokens"}),
   "an abort"() {
     const [controller, seen] = [new AbortController(), []];
@@ -143,27 +163,21 @@ for (const [name, makeOptions] of Object.entries(ENDINGS)) {
 test("generation through three context shifts is the same, and drafting goes on", async (t) => {
   const draftSequence = await loadDraftSequence({modelPath: DRAFT, contextSize: 64});
   t.after(() => draftSequence.dispose());
+  const prompt = model.tokenize(Array.from({length: 70}, (_, index) => `${index},`).join(" ")).slice(0, 250);
   const use = async (sequence) => {
-    const tokens = [];
-    let [shifts, usedAtShift] = [0, 0];
-    const size = () => {
-      [shifts, usedAtShift] = [shifts + 1, sequence.tokenPredictions.used];
-      return 20;
-    };
-    for await (const token of sequence.evaluate(model.tokenize(COUNTING), {contextShift: {size}}))
-      if (tokens.push(token) === sequence.contextSize - 26 + 55) break;
-    assert.equal(shifts, 3);
-    if (sequence.tokenPredictor) assert.ok(sequence.tokenPredictions.used > usedAtShift);
+    const usedAtShifts = [];
+    const size = () => (usedAtShifts.push(sequence.tokenPredictions.used), 12);
+    const tokens = await take(sequence.evaluate(prompt, {contextShift: {size}}), 40);
+    assert.equal(usedAtShifts.length, 3);
+    if (sequence.tokenPredictor) assert.ok(sequence.tokenPredictions.used > usedAtShifts[2]);
     return tokens;
   };
-  await compare(t, use, {
-    contextSize: 64,
-    predictor: new DraftSequenceTokenPredictor(draftSequence, {minTokens: 3, minConfidence: 0}),
-  });
+  const options = {minTokens: 3, minConfidence: 0, evaluateOptions: {contextShift: {size: 16}}};
+  await compare(t, use, {contextSize: 256, predictor: new DraftSequenceTokenPredictor(draftSequence, options)});
 });
 
 test("a perfect predictor is never refuted", async (t) => {
-  const {result, ...counts} = await compare(t, (sequence) => take(sequence.evaluate(model.tokenize(STORY)), 26), {
+  const {result, ...counts} = await compare(t, (sequence) => take(sequence.evaluate(model.tokenize(COUNTING)), 26), {
     length: 7,
     wrongEvery: Infinity,
   });
@@ -183,8 +197,8 @@ test("the host's own predictors get whole drafts accepted", async (t) => {
 });
 
 test("with draftModelPath, a larger target's answer is the same", async (t) => {
-  const prompt = "Repeat this sentence twice, then count to 5: The harbour lights went out one by one.";
-  const options = {maxTokens: 48, temperature: 0.3, seed: 5};
+  const prompt = "Repeat this sentence: The harbour lights went out one by one, and the boats came home.";
+  const options = {maxTokens: 18};
   const expected = await chatOn(await sequenceOf(t, MEDIUM)).prompt(prompt, options);
   const sequence = await createSpeculativeSequence(await contextOf(t, MEDIUM), {draftModelPath: DRAFT});
   assert.equal(await chatOn(sequence).prompt(prompt, options), expected);

@@ -53,8 +53,8 @@ test("where that loop would change the answer, nothing is drafted and stats says
 
 test("drafts bring no context shift forward", async (t) => {
   const run = async (tokenPredictor) => {
-    const sequence = (await contextOf(t, SMALL, {contextSize: 40})).getSequence({tokenPredictor});
-    const prompt = noise(sequence.contextSize - 36).concat(sequence.model.tokenize(REPEATED));
+    const sequence = (await contextOf(t, SMALL, {contextSize: 256})).getSequence({tokenPredictor});
+    const prompt = sequence.model.tokenize(REPEATED.repeat(10)).slice(0, 248);
     return [await take(sequence.evaluate(prompt), 20), sequence.contextTokens];
   };
   assert.deepEqual(await run(new NgramTokenPredictor()), await run());

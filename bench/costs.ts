@@ -11,7 +11,9 @@ const [targetPath, draftPath] = process.argv.slice(2);
 if (!targetPath || !draftPath) throw new Error("Usage: costs.ts TARGET DRAFT");
 const llama = await getLlama();
 const open = async (modelPath: string) =>
-  (await (await llama.loadModel({modelPath})).createContext({contextSize: 2048, threads: llama.cpuMathCores})).getSequence();
+  (
+    await (await llama.loadModel({modelPath})).createContext({contextSize: 2048, threads: llama.cpuMathCores})
+  ).getSequence();
 const [targetSequence, draft] = [await open(targetPath), await open(draftPath)];
 const predictor = new DraftSequenceTokenPredictor(draft, {maxTokens: 1});
 
@@ -37,7 +39,10 @@ async function table(sizes: number[], prepare: () => Promise<unknown>, run: (tok
 const target = await table(
   SIZES,
   () => targetSequence.eraseContextTokenRanges([{start: CONTEXT, end: Infinity}]),
-  (tokens) => targetSequence.controlledEvaluate(tokens.map<ControlledEvaluateInputItem>((token) => [token, {generateNext: {token: true}}])),
+  (tokens) =>
+    targetSequence.controlledEvaluate(
+      tokens.map<ControlledEvaluateInputItem>((token) => [token, {generateNext: {token: true}}]),
+    ),
 );
 const drafting = await table(
   [1, 2, 3, 4, 5, 6, 8, 16, 32, 200],
@@ -45,4 +50,11 @@ const drafting = await table(
   (tokens) => (predictor.pushTokens(tokens), predictor.predictTokens()),
 );
 const sizeRatio = draft.model.fileInsights.modelSize / targetSequence.model.fileInsights.modelSize;
-console.log(JSON.stringify({target, draft: drafting, size_ratio: Number(sizeRatio.toFixed(3)), gpu: targetSequence.model.gpuLayers > 0}));
+console.log(
+  JSON.stringify({
+    target,
+    draft: drafting,
+    size_ratio: Number(sizeRatio.toFixed(3)),
+    gpu: targetSequence.model.gpuLayers > 0,
+  }),
+);

@@ -40,7 +40,7 @@ export class Oracle extends TokenPredictor {
   predictTokens() {
     let best = {run: 0, rest: []};
     for (const text of this.texts) {
-      for (let end = 1; end < text.length; end++) {
+      for (let end = 1; end <= text.length; end++) {
         let run = 0;
         while (run < end && text[end - 1 - run] === this.state.at(-1 - run)) run++;
         if (run > best.run) best = {run, rest: text.slice(end, end + this.length)};

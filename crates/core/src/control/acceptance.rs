@@ -21,7 +21,7 @@ pub const OUTCOMES: usize = 2 * CONFIDENCES.len();
 const OUTCOME_RATE: f64 = 0.05;
 
 /// Trust at the start, and its bounds, within which a run of surprises can still turn it.
-const FIRST_TRUST: f64 = 3.0;
+const FIRST_TRUST: f64 = 1.5;
 const LEAST_TRUST: f64 = -5.0;
 const MOST_TRUST: f64 = 9.0;
 /// How often a model with no grasp of the text is right.
@@ -45,8 +45,9 @@ pub struct Acceptance {
     agreed: Logistic<2>,
     guess_over_hint: Logistic<2>,
     hint_over_guess: Logistic<2>,
-    /// How often each outcome follows a hint of each class.
-    outcomes: [[f64; OUTCOMES]; HINT_CLASSES.len() + 1],
+    /// How often each outcome follows a hint of each class, and last, no hint: with retrieval off, that
+    /// takes in the easy positions too.
+    outcomes: [[f64; OUTCOMES]; HINT_CLASSES.len() + 2],
     /// The log-odds that the model has any grasp of the text. The weights above move too slowly to
     /// give up on a useless model within one answer; this does so after a few confident misses.
     trust: f64,
@@ -68,6 +69,7 @@ impl Default for Acceptance {
                 [0.27, 0.24, 0.21, 0.04, 0.06, 0.18],
                 [0.11, 0.11, 0.13, 0.05, 0.11, 0.49],
                 [0.04, 0.03, 0.04, 0.01, 0.11, 0.75],
+                [0.25, 0.28, 0.47, 0.0, 0.0, 0.0],
             ],
             trust: FIRST_TRUST,
         }
@@ -100,7 +102,7 @@ impl Acceptance {
 
     /// What asking the model may bring at a position whose best hint has this probability.
     pub fn prospects(&self, hint: Option<f64>) -> [Prospect; OUTCOMES] {
-        let frequencies = self.outcomes[class(&HINT_CLASSES, hint.unwrap_or(NO_HINT))];
+        let frequencies = self.outcomes[hint_class(hint)];
         std::array::from_fn(|outcome| {
             let agrees = hint.is_some() && outcome >= CONFIDENCES.len();
             let (probability, keeps_hint) = self.weigh(CONFIDENCES[outcome % CONFIDENCES.len()], hint, agrees);
@@ -139,7 +141,8 @@ impl Acceptance {
         }
 
         let seen = usize::from(agrees) * CONFIDENCES.len() + class(&CONFIDENCE_CLASSES, guess.strength);
-        for (outcome, frequency) in self.outcomes[class(&HINT_CLASSES, strength)].iter_mut().enumerate() {
+        for (outcome, frequency) in self.outcomes[hint_class(hint.map(|hint| hint.probability))].iter_mut().enumerate()
+        {
             *frequency += OUTCOME_RATE * (f64::from(outcome == seen) - *frequency);
         }
     }
@@ -155,7 +158,8 @@ impl Acceptance {
     fn weigh(&self, confidence: f64, hint: Option<f64>, agrees: bool) -> (f64, bool) {
         let features = [logit(confidence), logit(hint.unwrap_or(NO_HINT))];
         let trust = 1.0 / (1.0 + (-self.trust).exp());
-        let blend = |odds: &Logistic<2>, without_model: f64| trust * odds.probability(features) + (1.0 - trust) * without_model;
+        let blend =
+            |odds: &Logistic<2>, without_model: f64| trust * odds.probability(features) + (1.0 - trust) * without_model;
         if agrees {
             return (blend(&self.agreed, hint.unwrap_or(NO_HINT)), true);
         }
@@ -163,6 +167,10 @@ impl Acceptance {
         let hinted = hint.map_or(0.0, |alone| blend(&self.hint_over_guess, alone));
         (guessed.max(hinted), hinted > guessed)
     }
+}
+
+fn hint_class(probability: Option<f64>) -> usize {
+    probability.map_or(HINT_CLASSES.len() + 1, |probability| class(&HINT_CLASSES, probability))
 }
 
 fn class(bounds: &[f64], value: f64) -> usize {

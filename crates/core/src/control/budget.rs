@@ -4,10 +4,10 @@
 /// The share of the target's prefill time that the model's prefill may add before the first token.
 const PREFILL_SHARE: f64 = 0.1;
 /// The share of the time of unpredictable rounds that goes to probing an idle model.
-const PROBE_SHARE: f64 = 0.012;
+const PROBE_SHARE: f64 = 0.006;
 
 /// The rounds that an answer is trusted to go on for.
-const TRUSTED_ROUNDS: f64 = 15.0;
+const TRUSTED_ROUNDS: f64 = 25.0;
 
 #[derive(Default)]
 pub struct Budget {

@@ -8,15 +8,18 @@
 pub const SIZES: usize = 64;
 
 /// The deviation of one timing, as a fraction.
-const NOISE: f64 = 0.09;
+const NOISE: f64 = 0.07;
 /// Timings further than this many deviations from the belief are taken as partly hiccups.
 const OUTLIER: f64 = 1.5;
 /// The deviation by which all costs move together between rounds: load and context length change.
-const DRIFT: f64 = 0.025;
+const DRIFT: f64 = 0.05;
 /// How much certainty about the shape is lost each round, so that shunned sizes get another try.
 const FORGETTING: f64 = 0.002;
 /// Sizes are taken to be this many deviations cheaper than believed, so that unknown ones get tried.
-const OPTIMISM: f64 = 0.5;
+const OPTIMISM: f64 = 0.25;
+/// Until a batch of several tokens has been timed, all such are taken to cost this share of the belief.
+/// A first belief that is too dear would otherwise never be tested.
+const FIRST_TRY: f64 = 0.82;
 
 #[derive(Clone)]
 pub struct CostCurve {
@@ -25,12 +28,23 @@ pub struct CostCurve {
     covariance: Vec<[f64; SIZES]>,
     first_covariance: Vec<[f64; SIZES]>,
     is_measured: bool,
+    has_timed_several: bool,
 }
 
 impl CostCurve {
-    /// Until the first timing, costs are in units of one single-token batch.
-    pub fn new(on_gpu: bool) -> Self {
-        let (slope, penalty) = if on_gpu { (0.03, 0.0) } else { (0.27, 0.12) };
+    /// The CPU's slope is on the dear side: a long draft that disappoints loses more than a short one.
+    pub fn of_target(on_gpu: bool) -> Self {
+        if on_gpu { Self::new(0.03, 0.0) } else { Self::new(0.54, 0.06) }
+    }
+
+    /// Much of a small model's step is overhead, so further tokens add less.
+    pub fn of_draft(on_gpu: bool) -> Self {
+        if on_gpu { Self::new(0.03, 0.0) } else { Self::new(0.23, 0.25) }
+    }
+
+    /// The first belief is that each further token adds `slope`, and a ragged size about `penalty` of its
+    /// cost. Until the first timing, costs are in units of one single-token batch.
+    fn new(slope: f64, penalty: f64) -> Self {
         let added = |index: usize| slope * index as f64;
         let steepness = |index: usize| added(index) / (1.0 + added(index));
         // CPU kernels work on four tokens at once and make further passes for the rest.
@@ -39,9 +53,9 @@ impl CostCurve {
         let covariance: Vec<[f64; SIZES]> = (0..SIZES)
             .map(|a| {
                 std::array::from_fn(|b| {
-                    0.7f64.powi(2) * steepness(a) * steepness(b)
-                        + 0.15f64.powi(2) * (-0.5 * (octave(a) - octave(b)).powi(2)).exp()
-                        + 0.12f64.powi(2) * ragged(a) * ragged(b)
+                    0.24f64.powi(2) * steepness(a) * steepness(b)
+                        + 0.075f64.powi(2) * (-0.5 * (octave(a) - octave(b)).powi(2)).exp()
+                        + 0.06f64.powi(2) * ragged(a) * ragged(b)
                         + 0.06f64.powi(2) * f64::from(a == b)
                 })
             })
@@ -51,6 +65,7 @@ impl CostCurve {
             first_covariance: covariance.clone(),
             covariance,
             is_measured: false,
+            has_timed_several: false,
         }
     }
 
@@ -67,7 +82,8 @@ impl CostCurve {
     /// The cost to plan with: lower where the belief is weak.
     pub fn hopeful(&self, size: usize) -> f64 {
         let (index, _) = locate(size);
-        self.expected(size) * (-OPTIMISM * self.covariance[index][index].sqrt()).exp()
+        let discount = if size > 1 && !self.has_timed_several { FIRST_TRY } else { 1.0 };
+        discount * self.expected(size) * (-OPTIMISM * self.covariance[index][index].sqrt()).exp()
     }
 
     pub fn observe(&mut self, size: usize, ms: f64) {
@@ -82,6 +98,7 @@ impl CostCurve {
             }
         }
         self.is_measured = true;
+        self.has_timed_several |= size > 1;
 
         let (index, scale) = locate(size);
         let shared = self.covariance[index];

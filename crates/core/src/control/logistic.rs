@@ -2,7 +2,7 @@
 //! unsure and settles afterwards.
 
 /// How much of its certainty a weight loses with each observation, because texts change.
-const FORGETTING: f64 = 0.01;
+const FORGETTING: f64 = 0.005;
 
 #[derive(Clone, Debug)]
 pub struct Logistic<const N: usize> {
@@ -24,9 +24,9 @@ impl Weight {
 }
 
 impl<const N: usize> Logistic<N> {
-    /// The bias is less certain than the weights: pairs of models and kinds of text differ most in it.
+    /// With wider first beliefs, a few unlucky tokens would turn a good source off.
     pub fn new(bias: f64, weights: [f64; N]) -> Self {
-        Self { bias: Weight::new(bias, 0.5), weights: weights.map(|mean| Weight::new(mean, 0.12)) }
+        Self { bias: Weight::new(bias, 0.17), weights: weights.map(|mean| Weight::new(mean, 0.18)) }
     }
 
     pub fn probability(&self, features: [f64; N]) -> f64 {

@@ -35,8 +35,8 @@ impl Controller {
     pub fn new(target_on_gpu: bool) -> Self {
         Self {
             acceptance: Acceptance::default(),
-            verification: CostCurve::new(target_on_gpu),
-            drafting: CostCurve::new(false),
+            verification: CostCurve::of_target(target_on_gpu),
+            drafting: CostCurve::of_draft(false),
             size_ratio: 1.0,
             rollback_ms: 0.0,
             tokens: 1.0,
@@ -45,7 +45,7 @@ impl Controller {
     }
 
     pub fn meet_model(&mut self, traits: &ModelTraits) {
-        (self.drafting, self.size_ratio) = (CostCurve::new(traits.on_gpu), traits.size_ratio);
+        (self.drafting, self.size_ratio) = (CostCurve::of_draft(traits.on_gpu), traits.size_ratio);
     }
 
     pub fn observe_verification(&mut self, size: usize, ms: f64) {

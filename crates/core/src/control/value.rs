@@ -9,7 +9,7 @@ const BRANCHING_STEPS: usize = 2;
 /// Model steps that are looked ahead in all: enough to see past a dear batch size to a cheap one.
 const HORIZON: usize = 8;
 /// The probability assumed for hints that are not known yet, because they follow an unknown guess.
-const UNKNOWN_HINT: f64 = 0.25;
+const UNKNOWN_HINT: f64 = 0.4;
 
 /// What time costs, in tokens.
 pub struct Prices {
