@@ -277,6 +277,7 @@ impl Engine {
     /// Takes in the guesses of a step of `size` tokens, as far as they rest on tokens that are drafted.
     fn extend_path(&mut self, hinted: &[Token], guesses: &[Guess], size: usize) {
         let Some(drafter) = &mut self.drafter else { return };
+        self.controller.observe_step(size > hinted.len() + 1);
         if let Some(round) = &mut self.round {
             round.drafting += self.controller.drafting_cost(size.min(hinted.len() + 2));
         }

@@ -82,6 +82,13 @@ fn fit(recordings: &[Recording]) {
             }
         }
     }
+    // The last row is for positions without a hint, which with retrieval off are all of them.
+    if let Some(row) = means.last_mut() {
+        row.fill(0.0);
+        lessons
+            .iter()
+            .for_each(|(_, guess, _)| row[Acceptance::confidence_class(*guess)] += 1.0 / lessons.len() as f64);
+    }
     means.iter().for_each(|row| println!("{row:.2?}"));
 }
 

@@ -56,9 +56,13 @@ fn first_answers_gain_on_a_cpu_and_more_under_flat_costs() {
 }
 
 #[test]
-fn a_wrong_model_costs_next_to_nothing() {
-    for setup in [Setup::adaptive(true), Setup::drop_in()] {
-        assert_above(setup.run(&novel_text(LENGTH, |_| false), &costs("cpu")).speed_up(), 0.97);
+fn a_wrong_model_costs_next_to_nothing_whether_it_is_sure_or_not() {
+    for confidence in [0.9, 0.1] {
+        let recording = Recording { guesses: vec![(1, confidence); LENGTH], ..novel_text(LENGTH, |_| false) };
+        for setup in [Setup::adaptive(true), Setup::drop_in()] {
+            assert_above(setup.run(&recording, &costs("cpu")).speed_up(), 0.97);
+            assert_above(setup.run(&recording, &costs("gpu-flat")).speed_up(), 0.97);
+        }
     }
 }
 

@@ -130,7 +130,9 @@ impl Acceptance {
             self.agreed.observe(features, is_right);
         } else {
             let chance = |probability: f64| if is_right { probability } else { 1.0 - probability };
-            let evidence = chance(self.guess_over_hint.probability(features).clamp(LUCK, 1.0 - LUCK)) / chance(LUCK);
+            // A model that is always unsure is planned with as its class's typical member, so it is held to that.
+            let promised = self.guess_over_hint.probability([logit(guess.strength.max(CONFIDENCES[0])), features[1]]);
+            let evidence = chance(promised.clamp(LUCK, 1.0 - LUCK)) / chance(LUCK);
             self.trust = (self.trust + evidence.ln()).clamp(LEAST_TRUST, MOST_TRUST);
             if self.trust > 0.0 {
                 self.guess_over_hint.observe(features, is_right);
@@ -140,11 +142,15 @@ impl Acceptance {
             }
         }
 
-        let seen = usize::from(agrees) * CONFIDENCES.len() + class(&CONFIDENCE_CLASSES, guess.strength);
+        let seen = usize::from(agrees) * CONFIDENCES.len() + Self::confidence_class(guess);
         for (outcome, frequency) in self.outcomes[hint_class(hint.map(|hint| hint.probability))].iter_mut().enumerate()
         {
             *frequency += OUTCOME_RATE * (f64::from(outcome == seen) - *frequency);
         }
+    }
+
+    pub fn confidence_class(guess: Guess) -> usize {
+        class(&CONFIDENCE_CLASSES, guess.strength)
     }
 
     /// Every learned number, in the order of the starting values.

@@ -54,6 +54,7 @@ impl CostCurve {
             .map(|a| {
                 std::array::from_fn(|b| {
                     0.24f64.powi(2) * steepness(a) * steepness(b)
+                        + 0.1f64.powi(2) * f64::from(a > 0 && b > 0)
                         + 0.075f64.powi(2) * (-0.5 * (octave(a) - octave(b)).powi(2)).exp()
                         + 0.06f64.powi(2) * ragged(a) * ragged(b)
                         + 0.06f64.powi(2) * f64::from(a == b)
@@ -83,7 +84,9 @@ impl CostCurve {
     pub fn hopeful(&self, size: usize) -> f64 {
         let (index, _) = locate(size);
         let discount = if size > 1 && !self.has_timed_several { FIRST_TRY } else { 1.0 };
-        discount * self.expected(size) * (-OPTIMISM * self.covariance[index][index].sqrt()).exp()
+        let hope = discount * self.expected(size) * (-OPTIMISM * self.covariance[index][index].sqrt()).exp();
+        // Otherwise a token would be worth drafting for the time that it seems to save.
+        if size > 1 { hope.max(self.hopeful(1)) } else { hope }
     }
 
     pub fn observe(&mut self, size: usize, ms: f64) {

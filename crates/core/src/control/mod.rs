@@ -25,6 +25,8 @@ pub(crate) struct Controller {
     drafting: CostCurve,
     size_ratio: f64,
     rollback_ms: f64,
+    /// The share of model steps that have a real token to take in first, as after a draft that was all accepted.
+    double_steps: f64,
     /// Running averages per round of the tokens expected and of the time spent, counted in
     /// single-token passes so that they survive a change in the machine's load.
     tokens: f64,
@@ -39,6 +41,7 @@ impl Controller {
             drafting: CostCurve::of_draft(false),
             size_ratio: 1.0,
             rollback_ms: 0.0,
+            double_steps: 0.0,
             tokens: 1.0,
             passes: 1.0,
         }
@@ -54,6 +57,10 @@ impl Controller {
 
     pub fn observe_drafting(&mut self, size: usize, ms: f64) {
         self.drafting.observe(size, ms);
+    }
+
+    pub fn observe_step(&mut self, is_double: bool) {
+        self.double_steps += RATE * (f64::from(is_double) - self.double_steps);
     }
 
     pub fn observe_rollback(&mut self, ms: f64) {
@@ -88,7 +95,8 @@ impl Controller {
         Prices {
             verification: (1..=longest + 1).map(|size| per_ms * self.verification.hopeful(size)).collect(),
             rollback: per_ms * self.rollback_ms,
-            step: self.rate() * self.drafting_cost(1),
+            step: self.rate()
+                * (self.drafting_cost(1) * (1.0 - self.double_steps) + self.drafting_cost(2) * self.double_steps),
         }
     }
 }
