@@ -20,6 +20,9 @@ const OPTIMISM: f64 = 0.25;
 /// Until a batch of several tokens has been timed, all such are taken to cost this share of the belief.
 /// A first belief that is too dear would otherwise never be tested.
 const FIRST_TRY: f64 = 0.82;
+/// Each further token is taken to add at least this share of the first. If noise made tokens seem free,
+/// every round would draft them, and a single token would never be timed again.
+const LEAST_SLOPE: f64 = 0.005;
 
 #[derive(Clone)]
 pub struct CostCurve {
@@ -85,8 +88,7 @@ impl CostCurve {
         let (index, _) = locate(size);
         let discount = if size > 1 && !self.has_timed_several { FIRST_TRY } else { 1.0 };
         let hope = discount * self.expected(size) * (-OPTIMISM * self.covariance[index][index].sqrt()).exp();
-        // Otherwise a token would be worth drafting for the time that it seems to save.
-        if size > 1 { hope.max(self.hopeful(1)) } else { hope }
+        if size > 1 { hope.max(self.hopeful(1) * (1.0 + LEAST_SLOPE * index as f64)) } else { hope }
     }
 
     pub fn observe(&mut self, size: usize, ms: f64) {
