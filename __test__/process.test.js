@@ -11,6 +11,7 @@ import {inCheckout, runNode, runProcess} from "./support/process.js";
 const SCENARIO = inCheckout("__test__/support/scenario.js");
 const ANSWER = "5, 6, 7, 6\n";
 const onLinux = {skip: process.platform !== "linux"};
+const onLinuxX64 = {skip: onLinux.skip || process.arch !== "x64"};
 
 test("with no generation it uses no CPU, prints nothing, and lets Node exit without dispose", async () => {
   assert.deepEqual(await runNode([SCENARIO, "idle"]), {code: 0, stdout: `${ANSWER}idle\n`, stderr: ""});
@@ -48,14 +49,16 @@ test("under Bun it gives the same answer and exits cleanly", async () => {
   assert.deepEqual(await runProcess(bun, [SCENARIO, "exit"]), {code: 7, stdout: "", stderr: ""});
 });
 
-test(
-  "on a CPU without AVX2, retrieval works and loading a model throws",
-  {skip: onLinux.skip || process.arch !== "x64"},
-  async () => {
-    const {code, stdout} = await runProcess("qemu-x86_64", ["-cpu", "Nehalem", process.execPath, SCENARIO, "oldCpu"]);
-    assert.deepEqual([code, stdout], [0, "[ 4 ] ERR_UNSUPPORTED_CPU\n"]);
-  },
-);
+test("on a CPU without AVX2, retrieval works and loading a model throws", onLinuxX64, async () => {
+  const {code, stdout} = await runProcess("qemu-x86_64", ["-cpu", "Nehalem", process.execPath, SCENARIO, "oldCpu"]);
+  assert.deepEqual([code, stdout], [0, "[ 4 ] ERR_UNSUPPORTED_CPU\n"]);
+});
+
+test("beside the host's Vulkan build, drafts run on Vulkan", onLinuxX64, async () => {
+  // ggml takes Mesa's software driver only if it is named.
+  const {code, stdout, stderr} = await runNode([SCENARIO, "vulkan"], {env: {GGML_VK_VISIBLE_DEVICES: "0"}});
+  assert.deepEqual([code, stdout], [0, "true host vulkan 6\n".repeat(2)], stderr);
+});
 
 test("without a binary, the import says what to do", async (t) => {
   const folder = scratchFolder(t);

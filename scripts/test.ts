@@ -10,6 +10,11 @@ import {BUILD_TOOLS, installTools, PYTHON, type Tool} from "./tools.js";
 
 const LINUX_TEST_TOOLS: Tool[] = [
   {name: "qemu-user", isPresent: () => succeeds("qemu-x86_64", "--version"), debian: "qemu-user"},
+  {
+    name: "Mesa's Vulkan drivers",
+    isPresent: () => succeeds("sh", "-c", "ls /usr/share/vulkan/icd.d/lvp_icd*"),
+    debian: "mesa-vulkan-drivers",
+  },
   {name: "binutils", isPresent: () => succeeds("nm", "--version"), debian: "binutils"},
 ];
 installTools([...BUILD_TOOLS, PYTHON, ...(process.platform === "linux" ? LINUX_TEST_TOOLS : [])]);

@@ -80,6 +80,22 @@ const SCENARIOS = {
     await Promise.all(Array.from({length: 7}, draftOnce));
     console.log(readdirSync("/proc/self/task").length - before);
   },
+  async vulkan() {
+    const {getLlama} = await import("node-llama-cpp");
+    const llama = await getLlama({gpu: "vulkan", build: "never", maxThreads: 2});
+    const model = await llama.loadModel({modelPath: tiny("llama"), gpuLayers: "max"});
+    const open = () => model.createContext({contextSize: 256, flashAttention: false});
+    const plain = await take((await open()).getSequence().evaluate(noise(3)), 9);
+    for (const draft of [
+      (await open()).getSequence(),
+      await loadDraftSequence({modelPath: tiny("llama"), contextSize: 256}),
+    ]) {
+      const tokenPredictor = new DraftSequenceTokenPredictor(draft, {minTokens: 3, maxTokens: 3, minConfidence: 0});
+      const sequence = await createSpeculativeSequence(await open(), {tokenPredictor});
+      const isSame = String(await take(sequence.evaluate(noise(3)), 9)) === String(plain);
+      console.log(isSame, tokenPredictor.stats.backend, tokenPredictor.stats.device, sequence.tokenPredictions.used);
+    }
+  },
   async oldCpu() {
     const predictor = new NgramTokenPredictor({maxTokens: 1});
     await predictor.reset({stateTokens: [1, 2, 3, 4, 1, 2, 3]});

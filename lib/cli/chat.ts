@@ -54,8 +54,11 @@ export async function run(args: string[]): Promise<void> {
   });
   let answering: AbortController | undefined;
   let isClosed = false;
-  const interrupt = () =>
-    isInteractive && answering?.signal.aborted === false ? answering.abort() : process.exit(INTERRUPTED);
+  const interrupt = () => {
+    if (isInteractive && answering?.signal.aborted === false) return answering.abort();
+    if (isInteractive) console.error();
+    process.exit(INTERRUPTED);
+  };
   const invite = () => isInteractive && !isClosed && lines.prompt();
   lines.on("SIGINT", interrupt).on("close", () => (isClosed = true));
   process.removeAllListeners("SIGINT").on("SIGINT", interrupt);
@@ -73,6 +76,7 @@ export async function run(args: string[]): Promise<void> {
     }
     invite();
   }
+  if (isInteractive) console.error();
 }
 
 async function answer(
@@ -103,7 +107,8 @@ async function answer(
       ? `${accepted} of ${judged} drafted tokens accepted (${figure((100 * accepted) / judged, 0, "%")})`
       : "nothing drafted";
   console.log();
-  console.error(`[${figure(tokensPerSecond(stopwatch.read()), 1)} tokens/s, ${acceptance}]`);
+  const speed = tokensPerSecond(stopwatch.read());
+  console.error(Number.isNaN(speed) ? "[too short to time]" : `[${figure(speed, 1)} tokens/s, ${acceptance}]`);
 }
 
 /** Returns a function that says where the token that was just generated came from. */
