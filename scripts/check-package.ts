@@ -53,12 +53,25 @@ const [target, draft] = smolLm("360M-Instruct-F16", "135M-Instruct-Q8_0");
 symlinkSync(target, join(app, "model.gguf"));
 symlinkSync(draft, join(app, "draft.gguf"));
 
+// The examples must also compile against the declarations as they are shipped.
+cpSync(join(root, "examples"), join(app, "examples"), {recursive: true});
+const compilerOptions = {
+  strict: true,
+  noEmit: true,
+  skipLibCheck: true,
+  module: "nodenext",
+  types: ["node"],
+  typeRoots: [join(root, "node_modules", "@types")],
+};
+writeFileSync(join(app, "tsconfig.json"), JSON.stringify({compilerOptions, include: ["examples"]}));
+
 function tryInstall(sources: string[], ...options: string[]): void {
   const npm = (...parameters: string[]) =>
     run("npm", [...parameters, "--no-audit", "--no-fund", "--prefer-offline", "--loglevel=error"], {cwd: app});
   npm("install", ...options, ...sources);
   assert.match(output(process.execPath, ["example.js"], {cwd: app}), /Paris/);
   assert.equal(output("npx", ["--no", "--", "foretoken", "--version"], {cwd: app}).trim(), manifest.version);
+  run("npx", ["tsc", "-p", app]);
   npm("uninstall", "--ignore-scripts", "foretoken", `foretoken-${platform}`);
 }
 

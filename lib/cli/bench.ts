@@ -1,6 +1,6 @@
 import {access, constants, writeFile} from "node:fs/promises";
 import {cpus} from "node:os";
-import {basename, dirname} from "node:path";
+import {basename, dirname, resolve} from "node:path";
 import {parseArgs} from "node:util";
 import {type Arm, ARMS} from "../bench/arms.js";
 import {chart} from "../bench/chart.js";
@@ -78,7 +78,9 @@ export async function run(args: string[]): Promise<void> {
     const settings = values["server-args"] ?? [
       draftPath === undefined ? SERVER_DEFAULTS.without : SERVER_DEFAULTS.withDraft,
     ];
-    arms.push(...settings.map((words) => llamaServerArm(server, targetPath, words.split(" ").filter(Boolean))));
+    arms.push(
+      ...settings.map((words) => llamaServerArm(resolve(server), targetPath, words.split(" ").filter(Boolean))),
+    );
   }
   const model = await loadTarget(targetPath, values);
   if (draftPath !== undefined) await checkDraft(draftPath, model);
