@@ -39,15 +39,16 @@ pub struct Plan {
 impl Knowledge<'_> {
     pub fn plan(&self, demand: Demand) -> Plan {
         let Config { min_tokens, max_tokens, retrieval, .. } = *self.config;
-        let (owed, longest, prices) = match demand {
+        let (owed, longest, choice) = match demand {
             Demand::Everything => (max_tokens, max_tokens, None),
             Demand::Loop { room, usable } => {
                 let choice = max_tokens.min(room).min(usable).min(LONGEST_CHOICE);
                 let owed = min_tokens.min(room);
-                (owed, choice.max(owed), Some(self.controller.prices(choice)))
+                (owed, choice.max(owed), Some(choice))
             }
         };
         let (line, known, is_open) = self.line(longest);
+        let prices = choice.map(|choice| self.controller.prices(choice, &line, known));
         Plan { line, known, is_open, owed, prices, has_filler: retrieval == Retrieval::Longest }
     }
 

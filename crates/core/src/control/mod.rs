@@ -19,6 +19,9 @@ pub(crate) const LONGEST_CHOICE: usize = cost::SIZES - 1;
 /// The weight of the latest round in the running averages.
 const RATE: f64 = 0.15;
 
+/// The share of a line's best rate that later rounds are trusted to match.
+const LINE_RATE_SHARE: f64 = 0.92;
+
 pub(crate) struct Controller {
     pub acceptance: Acceptance,
     verification: CostCurve,
@@ -89,14 +92,26 @@ impl Controller {
         (self.tokens / self.passes).max(1.0)
     }
 
-    /// The prices of drafts of up to `longest` tokens.
-    pub fn prices(&self, longest: usize) -> Prices {
-        let per_ms = self.rate() / self.verification.expected(1);
+    /// The prices of drafts of up to `longest` tokens, with `line` on offer, of which the model has
+    /// looked at the first `drafted`.
+    ///
+    /// Time is priced at the going rate, or at the best rate that this line offers if that is higher: easy
+    /// tokens that are left out of one draft are not lost, but come as fast in the next.
+    pub fn prices(&self, longest: usize, line: &[Candidate], drafted: usize) -> Prices {
+        let single = self.verification.expected(1);
+        let step = self.drafting_cost(1) * (1.0 - self.double_steps) + self.drafting_cost(2) * self.double_steps;
+        let (mut tokens, mut rate) = (1.0, self.rate());
+        for (reach, size) in reaches(line).zip(2..=longest + 1) {
+            tokens += reach;
+            rate = rate.max(
+                LINE_RATE_SHARE * tokens
+                    / (self.verification.expected(size) / single + step * drafted.min(size - 1) as f64),
+            );
+        }
         Prices {
-            verification: (1..=longest + 1).map(|size| per_ms * self.verification.hopeful(size)).collect(),
-            rollback: per_ms * self.rollback_ms,
-            step: self.rate()
-                * (self.drafting_cost(1) * (1.0 - self.double_steps) + self.drafting_cost(2) * self.double_steps),
+            verification: (1..=longest + 1).map(|size| rate * self.verification.hopeful(size) / single).collect(),
+            rollback: rate * self.rollback_ms / single,
+            step: rate * step,
         }
     }
 }
