@@ -72,11 +72,17 @@ pub struct NativeSequence {
     scope: Scope,
 }
 
+impl Default for NativeSequence {
+    fn default() -> Self {
+        Self { context: SharedContext::default(), scope: Scope::nested() }
+    }
+}
+
 #[napi]
 impl NativeSequence {
     #[napi(constructor)]
     pub fn new() -> Self {
-        Self { context: SharedContext::default(), scope: Scope::nested() }
+        Self::default()
     }
 
     #[napi(
