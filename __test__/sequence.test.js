@@ -135,11 +135,14 @@ test("state that is saved in the middle of a draft holds none of it", async (t) 
 test("eight generations on one context each get their own text, and are batched as without drafts", async (t) => {
   const prompts = Array.from({length: 8}, (_, salt) => noise(10, salt));
   const runAll = async (open) => {
-    let batches = 0;
-    const itemPrioritizationStrategy = ({items}) => (
-      batches++,
-      items.map((item) => ({item, processAmount: item.tokens.length}))
-    );
+    let [batches, emptyBatches] = [0, 0];
+    // The host starts a batch while some sequences are still microtasks away from joining it, which makes the
+    // count random. Empty batches let those arrive, but not one that waits for a draft.
+    const itemPrioritizationStrategy = ({items}) => {
+      if (items.length < prompts.length && ++emptyBatches < 200) return [];
+      [batches, emptyBatches] = [batches + 1, 0];
+      return items.map((item) => ({item, processAmount: item.tokens.length}));
+    };
     const context = await contextOf(t, tiny("llama"), {sequences: 8, batching: {itemPrioritizationStrategy}});
     const sequences = await Promise.all(prompts.map(() => open(context)));
     const answers = await Promise.all(sequences.map((sequence, index) => take(sequence.evaluate(prompts[index]), 30)));
