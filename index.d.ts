@@ -34,7 +34,6 @@ export declare class NativePredictor {
   setTarget(target: TargetInfo): void
   /** Without a sequence, the model's work goes to the listener. */
   setModel(model: ModelInfo, sequence?: NativeSequence | undefined | null): void
-  removeModel(): void
   setSampling(sampling: Sampling): void
   setPredictedOutput(tokens: Uint32Array): void
   reset(tokens: Uint32Array, priority: number): void

@@ -7,6 +7,7 @@ import {vocabularySize} from "../host/vocabulary.js";
 import {log} from "../logger.js";
 import {Batch} from "./batch.js";
 import type {LoopLink, LoopObserver} from "./link.js";
+import {roomForDraft} from "./room.js";
 import {Verifier} from "./verifier.js";
 
 /** The steps without drafts after logits were lost to another sequence or a slow consumer. Each loss doubles it. */
@@ -89,19 +90,21 @@ export class VerificationLoop implements Hooks, LoopLink {
     else await this.#reset(generation, request.tokens);
 
     // Drafts behind a prompt would delay the first token, and could be split off into another batch.
-    const room = request.tokens.length === 1 ? this.#room() : 0;
+    const {context, nextTokenIndex} = this.#host.sequence;
+    const room = request.tokens.length === 1 ? roomForDraft(context, nextTokenIndex + 1) : 0;
     this.pauseReason = this.#whyPause(generation);
     generation.restingSteps--;
     const isRound = room > 0 && this.pauseReason === undefined;
     const predicted = isRound ? await this.#ask(() => this.#predictor.predictTokens()) : undefined;
     const start = performance.now();
-    const draft = await this.#prepare(generation, predicted, room);
+    const prepared = await this.#prepare(generation, predicted, room);
+    const draft = this.#verifier.isReady ? prepared : [];
 
     const batch = new Batch(this.#host, draft.length > 0 ? undefined : request.meter);
     const result =
-      draft.length > 0 && this.#verifier.isReady
+      draft.length > 0
         ? [await this.#verifier.start(request, draft, batch)]
-        : await this.#host.decode(draft.length > 0 ? request : {...request, meter: batch});
+        : await this.#host.decode({...request, meter: batch});
     this.#wasShared = batch.isShared || this.#host.queuedDecodes > 0;
     if (isRound && !this.#wasShared) this.observer?.verified(1 + draft.length, performance.now() - start);
     return result;
@@ -124,12 +127,6 @@ export class VerificationLoop implements Hooks, LoopLink {
     await Promise.resolve();
     this.pauseReason = this.#whyPause(generation);
     await this.#ask(() => this.#predictor.reset({targetSequence, stateTokens, evaluateOptions}));
-  }
-
-  /** The longest draft that fits one batch and brings no context shift forward. */
-  #room(): number {
-    const {context, nextTokenIndex} = this.#host.sequence;
-    return Math.min(context.contextSize - 2 - nextTokenIndex, context.batchSize - 1);
   }
 
   #whyPause({fault, restingSteps}: Generation): string | undefined {

@@ -10,6 +10,7 @@ import {hasCode, messageOf} from "../errors.js";
 import {vocabularySize} from "../host/vocabulary.js";
 import {log} from "../logger.js";
 import {type LoopLink, loopLinks} from "../loop/link.js";
+import {roomForDraft} from "../loop/room.js";
 import {native} from "../native.js";
 import type {DraftedToken, PredictorStats} from "./stats.js";
 import {PassTimer, whyDraftsWouldChangeAnswer} from "./stock-loop.js";
@@ -233,8 +234,7 @@ export abstract class EnginePredictor extends TokenPredictor {
   #demand(): LoopDemand | undefined {
     const [target, loop] = [this.#target, this.#loop];
     if (!target || !loop) return undefined;
-    // One more would make the host shift its context earlier than plain decoding does.
-    const room = Math.max(0, Math.min(target.contextSize - 1 - this.#stateLength, target.context.batchSize - 1));
+    const room = roomForDraft(target.context, this.#stateLength);
     if (loop === "foretoken") return {room, usable: room};
     return this.#whyUnsafe === undefined ? {room, usable: 1} : {room: 0, usable: 0};
   }

@@ -62,11 +62,6 @@ impl NativePredictor {
     }
 
     #[napi]
-    pub fn remove_model(&self) {
-        self.send(Command::SetModel(None));
-    }
-
-    #[napi]
     pub fn set_sampling(&self, sampling: Sampling) {
         self.send(Command::SetSampling(sampling.into()));
     }
