@@ -4,7 +4,7 @@ import {readdirSync, readFileSync} from "node:fs";
 import {join} from "node:path";
 import {compile} from "./compile.js";
 import {makeTinyModels, smolLm} from "./models.js";
-import {modelsFolder, root} from "./places.js";
+import {root} from "./places.js";
 import {fail, run, succeeds} from "./run.js";
 import {BUILD_TOOLS, installTools, PYTHON, type Tool} from "./tools.js";
 
@@ -34,7 +34,6 @@ run("cargo", ["test", "--workspace", "--release", "--locked"]);
 
 smolLm("135M-Instruct-F32", "135M-Instruct-F16", "135M-Instruct-Q8_0", "360M-Instruct-F16");
 makeTinyModels();
-process.env.FORETOKEN_MODELS = modelsFolder;
 const tests = readdirSync(join(root, "__test__")).filter((name) => name.endsWith(".test.js"));
 // One at a time: llama.cpp's threads spin, so two models on the same cores crawl.
 run(process.execPath, [

@@ -5,7 +5,7 @@ import {join} from "node:path";
 import envPaths from "env-paths";
 import {getLlama, LlamaLogLevel} from "node-llama-cpp";
 
-const folder = process.env.FORETOKEN_MODELS ?? join(envPaths("foretoken", {suffix: ""}).cache, "models");
+const folder = join(process.env.FORETOKEN_CACHE ?? envPaths("foretoken", {suffix: ""}).cache, "models");
 
 function existing(...parts) {
   const path = join(folder, ...parts);
