@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::control::{Budget, Controller, expected_gain};
+use crate::control::{Budget, Controller, Turn, expected_gain};
 use crate::model::{Drafter, Purpose, Step};
 use crate::plan::{Knowledge, Plan};
 use crate::sources::{Hints, Sources};
@@ -26,8 +26,8 @@ pub enum Action {
 struct Round {
     tickets: Vec<Ticket>,
     demand: Demand,
-    /// Whether the model takes part. Decided once, at the first look.
-    uses_model: Option<bool>,
+    /// Decided once, at the first look.
+    turn: Option<Turn>,
     /// What its steps have cost, in single-token passes of the target.
     drafting: f64,
 }
@@ -111,6 +111,7 @@ impl Engine {
         self.end_prefill();
         self.stats.abandon();
         self.recent.clear();
+        self.controller.acceptance.trust.begin_answer();
         self.sources.reset(&self.state, &tokens);
         if let Some(drafter) = &mut self.drafter {
             drafter.reset(&self.state, &tokens);
@@ -128,7 +129,7 @@ impl Engine {
             // It catches up in the background instead.
             self.is_active = true;
             self.end_prefill();
-        } else if !is_owed && !Budget::allows_prefill(drafter.traits.size_ratio, drafter.backlog(), target_backlog) {
+        } else if !is_owed && !Budget::allows_prefill(&drafter.traits, drafter.backlog(), target_backlog) {
             self.end_prefill();
         }
     }
@@ -155,7 +156,7 @@ impl Engine {
     /// Asks for a draft. Calls that overlap get the same one, fitted to the latest demand.
     pub fn predict(&mut self, ticket: Ticket, demand: Demand) {
         self.is_active = true;
-        let round = self.round.get_or_insert(Round { tickets: Vec::new(), demand, uses_model: None, drafting: 0.0 });
+        let round = self.round.get_or_insert(Round { tickets: Vec::new(), demand, turn: None, drafting: 0.0 });
         round.tickets.push(ticket);
         round.demand = demand;
     }
@@ -200,7 +201,7 @@ impl Engine {
                             self.controller.acceptance.observe_guess(hints, guess, *actual);
                         }
                     }
-                    Purpose::Shift | Purpose::CatchUp => {}
+                    Purpose::Shift | Purpose::CatchUp | Purpose::Instalment => {}
                 }
             }
         }
@@ -233,28 +234,25 @@ impl Engine {
         if let Some(drafter) = self.drafter.as_mut().filter(|_| !self.is_held) {
             let (controller, backlog) = (&self.controller, drafter.backlog());
             let mut wants_step = plan.owes_step();
-            if !wants_step && round.uses_model != Some(false) && !drafter.is_busy_with_chores() {
+            if !wants_step && round.turn.is_none_or(|turn| turn == Turn::Draft) && !drafter.is_busy_with_chores() {
                 let gain = plan.worth_of_step(controller) / controller.rate();
-                let is_first_look = round.uses_model.is_none();
-                let uses_model = *round.uses_model.get_or_insert_with(|| {
-                    self.budget
-                        .allows_catch_up(gain, controller.drafting_cost(backlog.max(1)) - controller.drafting_cost(1))
-                });
-                wants_step = uses_model && gain > 0.0;
-
-                let could_help =
-                    matches!(round.demand, Demand::Loop { usable: 1.., .. }) && expected_gain(plan.draft()) < 1.0;
-                if is_first_look
-                    && !uses_model
-                    && could_help
-                    && drafter.running.is_none()
-                    && drafter.probe_size().is_some_and(|size| self.budget.allows_probe(controller.drafting_cost(size)))
-                {
-                    return Some(drafter.probe(self.recent.len()));
+                let catching_up = controller.drafting_cost(backlog.max(1)) - controller.drafting_cost(1);
+                match *round.turn.get_or_insert_with(|| self.budget.turn(gain, catching_up)) {
+                    Turn::Draft => wants_step = gain > 0.0,
+                    _ if drafter.running.is_some() => {}
+                    Turn::CatchUp { share } => return Some(drafter.pay_instalment(share)),
+                    Turn::StayBehind => {}
+                    Turn::Useless => {
+                        let could_help = matches!(round.demand, Demand::Loop { usable: 1.., .. })
+                            && expected_gain(plan.draft()) < 1.0;
+                        let cost = drafter.probe_size().filter(|_| could_help).map(|it| controller.drafting_cost(it));
+                        if cost.is_some_and(|cost| self.budget.allows_probe(cost)) {
+                            return Some(drafter.probe(self.recent.len()));
+                        }
+                    }
                 }
             }
-            let is_probing = drafter.running.as_ref().is_some_and(|running| matches!(running.purpose, Purpose::Probe));
-            if wants_step || is_probing {
+            if wants_step || drafter.is_busy_for_round() {
                 return drafter.running.is_none().then(|| drafter.step(plan.hints_to_check(controller, backlog)));
             }
         }

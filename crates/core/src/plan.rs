@@ -10,7 +10,7 @@ const PLAUSIBLE: f64 = 0.08;
 /// The model runs ahead as far as the path has this chance of being reached.
 const WORTH_RUNNING_AHEAD: f64 = 0.1;
 /// The most hints that one model step checks.
-const MOST_CHECKED_HINTS: usize = 7;
+const MOST_CHECKED_HINTS: usize = 15;
 
 /// What a plan is made from.
 pub struct Knowledge<'a> {
@@ -99,7 +99,14 @@ impl Plan {
         let Some(prices) = self.prices.as_ref().filter(|_| self.is_open) else { return 0.0 };
         let probabilities = self.probabilities();
         let (known, hinted) = probabilities.split_at(self.known);
-        prices.worth_of_asking(&controller.acceptance, known, hinted)
+        let asking = prices.worth_of_asking(&controller.acceptance, known, hinted);
+        let unchecked = self.known..prices.best_length(&probabilities);
+        if unchecked.is_empty() {
+            return asking;
+        }
+        let surest = probabilities[unchecked.clone()].iter().copied().fold(0.0, f64::max);
+        let steps = controller.drafting_cost(unchecked.len().min(MOST_CHECKED_HINTS + 1)) / controller.drafting_cost(1);
+        asking.max(prices.worth_of_checking(unchecked, controller.acceptance.trust.against(surest), steps))
     }
 
     /// The hints that the next step should check in the same batch: each that holds saves a step.

@@ -4,6 +4,7 @@
 mod costs;
 mod recording;
 mod simulation;
+mod stopwatch;
 
 pub use costs::Costs;
 pub use recording::Recording;

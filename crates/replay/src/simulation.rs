@@ -6,10 +6,8 @@ use foretoken_core::{
 };
 
 use crate::costs::seconds;
+use crate::stopwatch::Stopwatch;
 use crate::{Costs, Recording};
-
-/// How far a simulated timing strays from the table, each way, as a fraction.
-const NOISE: f64 = 0.2;
 
 #[derive(Clone, Debug)]
 pub struct Setup {
@@ -17,19 +15,21 @@ pub struct Setup {
     pub has_model: bool,
     /// The tokens of a draft that the loop can accept.
     pub usable: usize,
+    /// Whether the answer is also given as the predicted output.
+    pub knows_answer: bool,
     pub seed: u64,
 }
 
 impl Setup {
     /// `createSpeculativeSequence`, with or without a draft model.
     pub fn adaptive(has_model: bool) -> Self {
-        Self { config: Config::default(), has_model, usable: usize::MAX, seed: 0 }
+        Self { config: Config::default(), has_model, usable: usize::MAX, knows_answer: false, seed: 0 }
     }
 
     /// `DraftSequenceTokenPredictor` on the host's own loop.
     pub fn drop_in() -> Self {
         let config = Config { min_tokens: 0, max_tokens: 16, min_confidence: 0.6, retrieval: Retrieval::Off };
-        Self { config, has_model: true, usable: 1, seed: 0 }
+        Self { config, has_model: true, usable: 1, knows_answer: false, seed: 0 }
     }
 
     pub fn run(&self, recording: &Recording, costs: &Costs) -> Run {
@@ -42,8 +42,12 @@ impl Setup {
             own_compute: false,
             on_gpu: costs.gpu,
         }));
-        let mut machine =
-            Machine { engine, recording, costs, cache: Vec::new(), now: 0.0, rng: fastrand::Rng::with_seed(self.seed) };
+        if self.knows_answer {
+            engine.set_predicted_output(recording.answer.clone());
+        }
+        // Under one seed, different answers should not meet the same hiccups.
+        let stopwatch = Stopwatch::new(recording.answer.iter().fold(self.seed << 32, |sum, &it| sum + u64::from(it)));
+        let mut machine = Machine { engine, recording, costs, cache: Vec::new(), now: 0.0, stopwatch };
         machine.engine.reset(recording.prompt.clone());
         machine.engine.prefill(0, recording.prompt.len());
         machine.settle();
@@ -62,7 +66,8 @@ impl Setup {
             machine.engine.push(&rest[..gained]);
             times.extend(std::iter::repeat_n(machine.now - start, gained));
         }
-        Run { times, plain: seconds(&costs.target, 1), stats: machine.engine.stats().clone() }
+        let prefill = seconds(&costs.target, recording.prompt.len());
+        Run { times, plain: seconds(&costs.target, 1), prefill, delay: start, stats: machine.engine.stats().clone() }
     }
 }
 
@@ -71,6 +76,9 @@ pub struct Run {
     times: Vec<f64>,
     /// The seconds per token of plain decoding.
     plain: f64,
+    /// The seconds that the target and the draft model took for the prompt.
+    prefill: f64,
+    delay: f64,
     pub stats: Stats,
 }
 
@@ -85,6 +93,17 @@ impl Run {
         let last = self.times.len() - 1;
         (last - index) as f64 * self.plain / (self.times[last] - self.times[index])
     }
+
+    /// The time of the whole request, over plain decoding's.
+    pub fn request_ratio(&self) -> f64 {
+        let last = self.times.len() - 1;
+        (self.prefill + self.delay + self.times[last]) / (self.prefill + last as f64 * self.plain)
+    }
+
+    /// The longest wait for a token after the first, over plain decoding's.
+    pub fn longest_pause(&self) -> f64 {
+        self.times.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max) / self.plain
+    }
 }
 
 struct Machine<'a> {
@@ -94,7 +113,7 @@ struct Machine<'a> {
     /// The draft model's cache.
     cache: Vec<Token>,
     now: f64,
-    rng: fastrand::Rng,
+    stopwatch: Stopwatch,
 }
 
 impl Machine<'_> {
@@ -123,6 +142,6 @@ impl Machine<'_> {
     /// Advances the clock, and returns the milliseconds that a noisy stopwatch shows.
     fn spend(&mut self, seconds: f64) -> f64 {
         self.now += seconds;
-        seconds * 1e3 * (1.0 + NOISE * (2.0 * self.rng.f64() - 1.0))
+        self.stopwatch.read(seconds)
     }
 }

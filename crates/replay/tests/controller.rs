@@ -75,6 +75,55 @@ fn drafting_returns_when_the_text_gets_easy() {
 }
 
 #[test]
+fn one_confident_miss_does_not_end_a_good_models_turn() {
+    let with_miss_at = |miss: usize| {
+        let mut recording = novel_text(LENGTH, |at| at != miss);
+        recording.guesses[miss].1 = 0.99;
+        // The answer starts by copying its prompt, so that the model has only agreed with hints so far.
+        recording.prompt.extend(&recording.answer[..12]);
+        Setup::adaptive(true).run(&recording, &costs("cpu")).speed_up()
+    };
+    assert_above(with_miss_at(12), 0.95 * with_miss_at(60));
+}
+
+#[test]
+fn the_model_saves_the_target_from_hints_that_lead_astray() {
+    // An edit that changes every fiftieth token: between the changes, hints alone look certain.
+    let mut recording = novel_text(300, |_| true);
+    recording.guesses.iter_mut().for_each(|guess| guess.1 = 0.99);
+    recording.prompt.extend(recording.answer.iter().map(|&token| if token % 50 == 49 { token + 500 } else { token }));
+    let totals = [0, 1, 2, 3, 4]
+        .map(|seed| Setup { seed, ..Setup::adaptive(true) }.run(&recording, &costs("cpu")).stats.total());
+    assert_above(totals.iter().map(|total| total.accepted as f64 / total.drafted as f64).sum::<f64>() / 5.0, 0.92);
+}
+
+#[test]
+fn a_model_that_cannot_see_the_predicted_output_does_not_talk_it_down() {
+    let speed_up =
+        |has_model| mean_speed_up(&Setup { knows_answer: true, ..Setup::adaptive(has_model) }, &costs("cpu"), false);
+    assert_above(speed_up(true), 0.85 * speed_up(false));
+}
+
+fn after_long_prompt(length: usize) -> Recording {
+    Recording { prompt: (10_000..13_000).collect(), ..novel_text(length, |at| at % 12 != 0) }
+}
+
+#[test]
+fn a_short_answer_to_a_long_prompt_does_not_wait_for_the_model() {
+    for length in [10, LENGTH] {
+        let ratio = Setup::adaptive(true).run(&after_long_prompt(length), &costs("cpu")).request_ratio();
+        assert_above(1.005, ratio);
+    }
+}
+
+#[test]
+fn a_long_answer_to_a_long_prompt_brings_the_model_in_without_standing_still() {
+    let run = Setup::adaptive(true).run(&after_long_prompt(1000), &costs("cpu"));
+    assert_above(run.speed_up_after(700), 1.2);
+    assert_above(8.0, run.longest_pause());
+}
+
+#[test]
 fn a_right_model_as_slow_as_the_target_is_left_alone_whatever_its_size_says() {
     for size_ratio in [1.0, 0.08] {
         let slow = Costs { draft: costs("cpu").target, size_ratio, ..costs("cpu") };

@@ -1,13 +1,37 @@
 //! Decides when a model that has fallen behind the text is worth bringing back. All amounts are in
 //! single-token passes of the target.
 
+use crate::ModelTraits;
+
 /// The share of the target's prefill time that the model's prefill may add before the first token.
 const PREFILL_SHARE: f64 = 0.1;
+/// The most that it may add on a CPU, in tokens of the target's prefill: about what drafting saves in an
+/// answer of a hundred tokens. After a longer prompt, a short answer would end later than without drafts.
+const LONGEST_CPU_PREFILL: f64 = 100.0;
 /// The share of the time of unpredictable rounds that goes to probing an idle model.
 const PROBE_SHARE: f64 = 0.006;
 
 /// The rounds that an answer is trusted to go on for.
 const TRUSTED_ROUNDS: f64 = 25.0;
+/// A round that promises more than this is no guide to the others.
+const MOST_USUAL_GAIN: f64 = 0.5;
+/// A model that promises less than this is as good as useless.
+const SLIGHT_GAIN: f64 = 0.05;
+/// What a round spends on a long backlog, so that the answer slows down for a while and does not stand still.
+const INSTALMENT: f64 = 2.0;
+
+/// The model's part in a round.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Turn {
+    Draft,
+    /// It evaluates this share of its backlog, and drafts nothing.
+    CatchUp {
+        share: f64,
+    },
+    /// Its drafts would pay, but not for its backlog.
+    StayBehind,
+    Useless,
+}
 
 #[derive(Default)]
 pub struct Budget {
@@ -18,19 +42,25 @@ pub struct Budget {
 
 impl Budget {
     /// Whether to evaluate `backlog` tokens up front, while the target has `target_backlog` to evaluate.
-    pub fn allows_prefill(size_ratio: f64, backlog: usize, target_backlog: usize) -> bool {
-        size_ratio * backlog as f64 <= PREFILL_SHARE * target_backlog as f64
+    pub fn allows_prefill(model: &ModelTraits, backlog: usize, target_backlog: usize) -> bool {
+        let cost = model.size_ratio * backlog as f64;
+        cost <= PREFILL_SHARE * target_backlog as f64 && (model.on_gpu || cost <= LONGEST_CPU_PREFILL)
     }
 
-    /// Whether to catch up, asked once a round. How long the answer will go on is unknown, so the model
-    /// catches up once that costs no more than staying behind has, and will in the next few rounds.
-    pub fn allows_catch_up(&mut self, gain: f64, cost: f64) -> bool {
-        self.forgone += gain;
-        let is_allowed = gain > 0.0 && self.forgone + TRUSTED_ROUNDS * gain >= cost;
-        if is_allowed {
+    /// The model's part in a round in which it would gain `gain` but for a backlog that costs `cost`. How long
+    /// the answer will go on is unknown, so it catches up once that costs no more than staying behind has, and
+    /// will in the next few rounds.
+    pub fn turn(&mut self, gain: f64, cost: f64) -> Turn {
+        let usual_gain = gain.min(MOST_USUAL_GAIN);
+        self.forgone += usual_gain;
+        if gain <= 0.0 || self.forgone + TRUSTED_ROUNDS * usual_gain < cost {
+            if gain < SLIGHT_GAIN { Turn::Useless } else { Turn::StayBehind }
+        } else if cost > 2.0 * INSTALMENT {
+            Turn::CatchUp { share: INSTALMENT / cost }
+        } else {
             *self = Self::default();
+            Turn::Draft
         }
-        is_allowed
     }
 
     /// Whether to probe, asked once in each round in which the model is idle and hints are of no use.

@@ -8,9 +8,9 @@
 pub const SIZES: usize = 64;
 
 /// The deviation of one timing, as a fraction.
-const NOISE: f64 = 0.07;
+const NOISE: f64 = 0.085;
 /// Timings further than this many deviations from the belief are taken as partly hiccups.
-const OUTLIER: f64 = 1.5;
+const OUTLIER: f64 = 1.0;
 /// The deviation by which all costs move together between rounds: load and context length change.
 const DRIFT: f64 = 0.05;
 /// How much certainty about the shape is lost each round, so that shunned sizes get another try.
@@ -37,12 +37,12 @@ pub struct CostCurve {
 impl CostCurve {
     /// The CPU's slope is on the dear side: a long draft that disappoints loses more than a short one.
     pub fn of_target(on_gpu: bool) -> Self {
-        if on_gpu { Self::new(0.03, 0.0) } else { Self::new(0.54, 0.06) }
+        if on_gpu { Self::new(0.03, 0.0) } else { Self::new(0.42, 0.07) }
     }
 
-    /// Much of a small model's step is overhead, so further tokens add less.
+    /// A small model's ragged sizes are dearer than a large one's.
     pub fn of_draft(on_gpu: bool) -> Self {
-        if on_gpu { Self::new(0.03, 0.0) } else { Self::new(0.23, 0.25) }
+        if on_gpu { Self::new(0.03, 0.0) } else { Self::new(0.42, 0.25) }
     }
 
     /// The first belief is that each further token adds `slope`, and a ragged size about `penalty` of its

@@ -26,12 +26,12 @@ impl Weight {
 impl<const N: usize> Logistic<N> {
     /// With wider first beliefs, a few unlucky tokens would turn a good source off.
     pub fn new(bias: f64, weights: [f64; N]) -> Self {
-        Self { bias: Weight::new(bias, 0.17), weights: weights.map(|mean| Weight::new(mean, 0.18)) }
+        Self { bias: Weight::new(bias, 0.17), weights: weights.map(|mean| Weight::new(mean, 0.12)) }
     }
 
     pub fn probability(&self, features: [f64; N]) -> f64 {
         let sum = self.bias.mean + self.weights.iter().zip(features).map(|(weight, x)| weight.mean * x).sum::<f64>();
-        1.0 / (1.0 + (-sum).exp())
+        logistic(sum)
     }
 
     pub fn observe(&mut self, features: [f64; N], outcome: bool) {
@@ -52,6 +52,11 @@ impl<const N: usize> Logistic<N> {
     pub fn coefficients(&self) -> Vec<f64> {
         std::iter::once(&self.bias).chain(&self.weights).map(|weight| weight.mean).collect()
     }
+}
+
+/// The probability that has these log-odds.
+pub fn logistic(log_odds: f64) -> f64 {
+    1.0 / (1.0 + (-log_odds).exp())
 }
 
 /// The inverse of the logistic function, bounded so that 0 and 1 are ordinary inputs.

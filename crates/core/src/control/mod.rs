@@ -4,10 +4,11 @@ mod acceptance;
 mod budget;
 mod cost;
 mod logistic;
+mod trust;
 mod value;
 
 pub use acceptance::Acceptance;
-pub(crate) use budget::Budget;
+pub(crate) use budget::{Budget, Turn};
 pub use cost::CostCurve;
 pub(crate) use value::Prices;
 

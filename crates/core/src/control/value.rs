@@ -2,6 +2,8 @@
 //! would bring at the going rate. Taking the most valuable draft in each round gives the most tokens
 //! per second in the long run.
 
+use std::ops::Range;
+
 use super::acceptance::{Acceptance, OUTCOMES, Prospect};
 
 /// Model steps whose outcomes are followed one by one. Later steps count with their average.
@@ -10,6 +12,9 @@ const BRANCHING_STEPS: usize = 2;
 const HORIZON: usize = 8;
 /// The probability assumed for hints that are not known yet, because they follow an unknown guess.
 const UNKNOWN_HINT: f64 = 0.4;
+/// What having the model look over hints first is worth, as a share of the price of verifying them. It ends
+/// a draft where the answer leaves its source, and lengthens it where the model agrees. Chosen in replay.
+const CHECK_SHARE: f64 = 0.6;
 
 /// What time costs, in tokens.
 pub struct Prices {
@@ -52,6 +57,12 @@ impl Prices {
         };
         let line = self.extend(self.empty(), known.iter().copied());
         search.value(line, 0, true) - search.value_of_stopping(line, 0, true)
+    }
+
+    /// What it adds to have a model with this much trust check the hints at these places of a draft, in one
+    /// batch that costs as much as this many steps. The search above cannot see this: it pays a step for each.
+    pub fn worth_of_checking(&self, hinted: Range<usize>, trust: f64, steps: f64) -> f64 {
+        CHECK_SHARE * trust * (self.verification[hinted.end] - self.verification[hinted.start]) - steps * self.step
     }
 
     fn empty(&self) -> Line {

@@ -29,6 +29,8 @@ pub(crate) struct Step {
 pub(crate) enum Purpose {
     Shift,
     CatchUp,
+    /// A round's share of a long catch-up.
+    Instalment,
     /// Extends the path, also checking these hinted tokens.
     Step {
         hinted: Vec<Token>,
@@ -112,6 +114,11 @@ impl Drafter {
         self.running.as_ref().is_some_and(|running| matches!(running.purpose, Purpose::CatchUp))
     }
 
+    /// Whether a job is out that adds nothing to the draft, but would take the target's cores if the round went on.
+    pub fn is_busy_for_round(&self) -> bool {
+        self.running.as_ref().is_some_and(|running| matches!(running.purpose, Purpose::Probe | Purpose::Instalment))
+    }
+
     /// The next job on the way to a longer path. A step also checks the tokens in `hinted`.
     pub fn step(&mut self, mut hinted: Vec<Token>) -> Job {
         if self.excess() > 0 || self.backlog() > self.traits.batch_size {
@@ -126,13 +133,23 @@ impl Drafter {
 
     /// The next job on the way to having evaluated all real tokens but the last, which the next step needs.
     pub fn catch_up(&mut self) -> Job {
+        self.catch_up_by(self.traits.batch_size, Purpose::CatchUp)
+    }
+
+    /// The same, for no more than this share of the backlog.
+    pub fn pay_instalment(&mut self, share: f64) -> Job {
+        let count = (share * self.backlog() as f64).ceil() as usize;
+        self.catch_up_by(count.min(self.traits.batch_size), Purpose::Instalment)
+    }
+
+    fn catch_up_by(&mut self, count: usize, purpose: Purpose) -> Job {
         let excess = self.excess();
         if excess > 0 {
             self.running = Some(Running { purpose: Purpose::Shift, size: 0, is_stale: false });
             return Job::Shift { tokens: self.window.tokens().to_vec(), excess };
         }
-        let end = (self.window.evaluated() + self.traits.batch_size).min(self.window.tokens().len() - 1);
-        self.evaluate(self.window.tokens()[..end].to_vec(), 0, Vec::new(), Purpose::CatchUp)
+        let end = (self.window.evaluated() + count).min(self.window.tokens().len() - 1);
+        self.evaluate(self.window.tokens()[..end].to_vec(), 0, Vec::new(), purpose)
     }
 
     /// The size of a probe, if the model has been idle for long enough to have one.
