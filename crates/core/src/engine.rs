@@ -236,8 +236,8 @@ impl Engine {
             let mut wants_step = plan.owes_step();
             if !wants_step && round.turn.is_none_or(|turn| turn == Turn::Draft) && !drafter.is_busy_with_chores() {
                 let gain = plan.worth_of_step(controller) / controller.rate();
-                let catching_up = controller.drafting_cost(backlog.max(1)) - controller.drafting_cost(1);
-                match *round.turn.get_or_insert_with(|| self.budget.turn(gain, catching_up)) {
+                let catching_up = || controller.drafting_cost(backlog.max(1)) - controller.drafting_cost(1);
+                match *round.turn.get_or_insert_with(|| self.budget.turn(gain, catching_up())) {
                     Turn::Draft => wants_step = gain > 0.0,
                     _ if drafter.running.is_some() => {}
                     Turn::CatchUp { share } => return Some(drafter.pay_instalment(share)),

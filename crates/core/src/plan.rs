@@ -9,7 +9,7 @@ use crate::{Candidate, Config, Demand, Retrieval, Source, Target, Token};
 const PLAUSIBLE: f64 = 0.08;
 /// The model runs ahead as far as the path has this chance of being reached.
 const WORTH_RUNNING_AHEAD: f64 = 0.1;
-/// The most hints that one model step checks.
+/// The most hints that one model step checks. With its own guess, that is all the outputs of a native context.
 const MOST_CHECKED_HINTS: usize = 15;
 
 /// What a plan is made from.

@@ -124,7 +124,8 @@ impl Acceptance {
     /// Learns from the real token at a position that the model guessed.
     pub fn observe_guess(&mut self, hints: &Hints, guess: Guess, actual: Token) {
         let hint = self.best_hint(hints);
-        let strength = hint.map_or(NO_HINT, |hint| hint.probability);
+        let hinted = hint.map(|hint| hint.probability);
+        let strength = hinted.unwrap_or(NO_HINT);
         let features = [logit(guess.strength), logit(strength)];
         let agrees = hint.is_some_and(|hint| hint.token == guess.token);
         let is_right = guess.token == actual;
@@ -146,11 +147,10 @@ impl Acceptance {
         }
 
         let seen = usize::from(agrees) * CONFIDENCES.len() + Self::confidence_class(guess);
-        for (outcome, frequency) in self.frequencies(hint.map(|hint| hint.probability)).into_iter().enumerate() {
+        for (outcome, frequency) in self.frequencies(hinted).into_iter().enumerate() {
             self.mood[outcome % CONFIDENCES.len()] += MOOD_RATE * (f64::from(outcome == seen) - frequency);
         }
-        for (outcome, frequency) in self.outcomes[hint_class(hint.map(|hint| hint.probability))].iter_mut().enumerate()
-        {
+        for (outcome, frequency) in self.outcomes[hint_class(hinted)].iter_mut().enumerate() {
             *frequency += OUTCOME_RATE * (f64::from(outcome == seen) - *frequency);
         }
     }
