@@ -1,0 +1,211 @@
+//! Matrix products: each row of the weights times each row of the inputs.
+//!
+//! The work is cut into panels: a few rows of one matrix, with all the tokens that need that matrix. A thread
+//! multiplies one panel while it fetches its next from memory.
+
+mod floats;
+mod inputs;
+mod plan;
+mod quantized;
+
+use std::marker::PhantomData;
+
+use floats::{FloatPanel, Orderless};
+pub(crate) use floats::{Ordinary, dots};
+use inputs::Quantizer;
+use plan::{Plan, Use};
+use quantized::QuantizedPanel;
+
+use crate::format::{self, Float, Quantized, TILE};
+use crate::memory::{Buffer, Prefetcher};
+use crate::{Format, Member, Operation, Shared, Tensor};
+
+/// The rows of a panel.
+const PANEL_ROWS: usize = 32;
+
+pub struct Product<'a> {
+    weights: Tensor<'a>,
+    inputs: Tensor<'a>,
+    routing: Routing<'a>,
+}
+
+/// Which matrix of the weights each input meets.
+#[derive(Clone, Copy)]
+enum Routing<'a> {
+    /// The one at the input's place in the two outer dimensions. Neighbouring inputs may share one.
+    Broadcast { is_orderless: bool },
+    /// For each token, a row with the numbers of its experts.
+    Experts(Tensor<'a>),
+}
+
+impl<'a> Product<'a> {
+    /// Weights of `[columns, rows, a, b]` and `F32` inputs of `[columns, tokens, m·a, n·b]` give
+    /// `[rows, tokens, m·a, n·b]`. `None` if the tensors do not fit that.
+    pub fn new(weights: Tensor<'a>, inputs: Tensor<'a>) -> Option<Self> {
+        Self::checked(weights, inputs, Routing::Broadcast { is_orderless: false })
+    }
+
+    /// The same for the values of attention and their probabilities, with sums that do not depend on the order of
+    /// the columns. The values must be floats.
+    pub fn orderless(values: Tensor<'a>, probabilities: Tensor<'a>) -> Option<Self> {
+        Self::checked(values, probabilities, Routing::Broadcast { is_orderless: true })
+    }
+
+    /// Weights of `[columns, rows, experts]`, inputs of `[columns, 1 or slots, tokens]` and `i32` choices of
+    /// `[slots, tokens]`, given as `F32`, give `[rows, slots, tokens]`. A choice that is no expert gives zeros.
+    pub fn of_experts(weights: Tensor<'a>, inputs: Tensor<'a>, choices: Tensor<'a>) -> Option<Self> {
+        Self::checked(weights, inputs, Routing::Experts(choices))
+    }
+
+    fn checked(weights: Tensor<'a>, inputs: Tensor<'a>, routing: Routing<'a>) -> Option<Self> {
+        let (w, x) = (weights.shape, inputs.shape);
+        let fits = match routing {
+            Routing::Broadcast { is_orderless } => {
+                x[2].is_multiple_of(w[2])
+                    && x[3].is_multiple_of(w[3])
+                    && (!is_orderless || weights.format.block().0 == 1)
+            }
+            Routing::Experts(Tensor { format, shape, .. }) => {
+                format == Format::F32 && shape[1..] == [x[2], 1, 1] && shape[0].is_multiple_of(x[1]) && w[3] * x[3] == 1
+            }
+        };
+        let are_known = Format::WEIGHTS.contains(&weights.format) && inputs.format == Format::F32;
+        (fits && are_known && w[0] == x[0]).then_some(Self { weights, inputs, routing })
+    }
+
+    fn run_floats<F: Float>(&self, member: &Member, output: &Shared<f32>) {
+        let is_orderless = matches!(self.routing, Routing::Broadcast { is_orderless: true });
+        self.each_panel(member, output, |panel, _| {
+            let (instructions, inputs) = (member.instructions(), self.inputs);
+            if is_orderless {
+                instructions.run(FloatPanel::<F, Orderless> { panel, inputs, kinds: PhantomData });
+            } else {
+                instructions.run(FloatPanel::<F, Ordinary> { panel, inputs, kinds: PhantomData });
+            }
+        });
+    }
+
+    fn run_quantized<const BITS: u32, Q: Quantized<BITS>>(&self, member: &Member, output: &Shared<f32>) {
+        let (inputs, count) = (self.inputs, self.inputs.row_count());
+        let blocks = member.fill_together(count * inputs.shape[0].div_ceil(TILE), |first, blocks| {
+            member.instructions().run(Quantizer::<BITS, Q> { inputs, first, blocks, format: PhantomData });
+        });
+        self.each_panel(member, output, |panel, scratch| {
+            member.instructions().run(QuantizedPanel::<BITS, Q> { panel, blocks, count, scratch, format: PhantomData });
+        });
+    }
+
+    fn each_panel(&self, member: &Member, output: &Shared<f32>, mut multiply: impl FnMut(Panel, &mut Buffer)) {
+        let [uses, padding, scratch, ..] = &mut *member.scratch();
+        let Plan { uses, batches } = Plan::new(self, uses);
+        let Tensor { format, shape: [columns, rows, ..], strides: [stride, ..], .. } = self.weights;
+        let (row_bytes, panels) = (format.row_bytes(columns).unwrap_or_default(), rows.div_ceil(PANEL_ROWS));
+        let locate = |task: usize| {
+            let (batch, first_row) = (&batches[task / panels], task % panels * PANEL_ROWS);
+            let bytes = batch.matrix.map(|[a, b]| self.weights.starting_at([first_row, a, b]));
+            let height = PANEL_ROWS.min(rows - first_row);
+            (bytes, Results { output, first_row, height, rows }, &uses[batch.uses.clone()])
+        };
+
+        let mut tasks = member.tasks(batches.len() * panels).map(locate).peekable();
+        while let Some((bytes, results, uses)) = tasks.next() {
+            let Some(bytes) = bytes else {
+                uses.iter().for_each(|&it| results.write(it, &[0.0; PANEL_ROWS]));
+                continue;
+            };
+            let next = match tasks.peek() {
+                Some((Some(bytes), results, _)) => Upcoming { bytes, height: results.height, row_bytes, stride },
+                _ => Upcoming { bytes, height: 0, row_bytes, stride },
+            };
+            let (bytes, stride) = if results.height == PANEL_ROWS {
+                (bytes, stride)
+            } else {
+                let padded = padding.take::<u8>(PANEL_ROWS * row_bytes);
+                padded.fill(0);
+                for (row, copy) in padded.chunks_exact_mut(row_bytes).take(results.height).enumerate() {
+                    copy.copy_from_slice(&bytes[row * stride..][..row_bytes]);
+                }
+                (&*padded, row_bytes)
+            };
+            multiply(Panel { bytes, stride, columns, uses, results, next }, scratch);
+        }
+    }
+}
+
+impl Operation for Product<'_> {
+    fn output_length(&self) -> usize {
+        self.weights.shape[1] * self.routing.output_rows(&self.inputs)
+    }
+
+    fn run(&self, member: &Member, output: &Shared<f32>) {
+        match self.weights.format {
+            Format::F32 => self.run_floats::<format::F32>(member, output),
+            Format::F16 => self.run_floats::<format::F16>(member, output),
+            Format::Bf16 => self.run_floats::<format::Bf16>(member, output),
+            Format::Q8_0 => self.run_quantized::<_, format::Q8_0>(member, output),
+            Format::Q4_0 => self.run_quantized::<_, format::Q4_0>(member, output),
+            Format::Q4_0x8 => self.run_quantized::<_, format::Q4_0x8>(member, output),
+            Format::Q5_0 => self.run_quantized::<_, format::Q5_0>(member, output),
+            Format::Q4K => self.run_quantized::<_, format::Q4K>(member, output),
+            Format::Q4Kx8 => self.run_quantized::<_, format::Q4Kx8>(member, output),
+            Format::Q5K => self.run_quantized::<_, format::Q5K>(member, output),
+            Format::Q6K => self.run_quantized::<_, format::Q6K>(member, output),
+            Format::Foreign(_) => unreachable!("the constructor refuses it"),
+        }
+    }
+}
+
+impl Routing<'_> {
+    fn output_rows(&self, inputs: &Tensor) -> usize {
+        match self {
+            Self::Broadcast { .. } => inputs.row_count(),
+            Self::Experts(choices) => choices.shape[0] * choices.shape[1],
+        }
+    }
+}
+
+/// [`PANEL_ROWS`] rows of weights, padded with zeros, and the inputs to multiply them with.
+struct Panel<'a> {
+    bytes: &'a [u8],
+    stride: usize,
+    columns: usize,
+    uses: &'a [Use],
+    results: Results<'a>,
+    next: Upcoming<'a>,
+}
+
+/// The rows of the thread's next panel.
+struct Upcoming<'a> {
+    bytes: &'a [u8],
+    height: usize,
+    row_bytes: usize,
+    stride: usize,
+}
+
+impl Upcoming<'_> {
+    #[inline(always)]
+    fn in_steps(&self, steps: usize) -> Prefetcher {
+        Prefetcher::new(self.bytes, self.height, self.row_bytes, self.stride, steps)
+    }
+}
+
+/// A panel's part of the output.
+struct Results<'a> {
+    output: &'a Shared<'a, f32>,
+    first_row: usize,
+    height: usize,
+    rows: usize,
+}
+
+impl Results<'_> {
+    #[inline(always)]
+    fn write(&self, to: Use, sums: &[f32]) {
+        // SAFETY: a row of the output belongs to one use, and these of its numbers to one panel, which one thread has.
+        let part = unsafe { self.output.part(to.output * self.rows + self.first_row, self.height) };
+        if part.len() == PANEL_ROWS {
+            part.copy_from_slice(&sums[..PANEL_ROWS]);
+        } else {
+            part.copy_from_slice(&sums[..self.height]);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Multiplies a panel of quantized weights.
+//!
+//! Each lane of a vector has a row of its own, so nothing is summed across lanes. A tile is unpacked once and
+//! then meets every token, from the first-level cache.
+
+use std::marker::PhantomData;
+
+use super::inputs::InputBlock;
+use super::{PANEL_ROWS, Panel};
+use crate::format::{Quantized, Rows, TILE, Tile};
+use crate::isa::{Isa, Kernel, in_runs};
+use crate::memory::{Buffer, Prefetcher};
+
+/// The tiles that are multiplied together, so that an input is loaded once for both.
+const STACK: usize = 2;
+
+pub struct QuantizedPanel<'a, const BITS: u32, Q> {
+    pub(super) panel: Panel<'a>,
+    pub blocks: &'a [InputBlock],
+    /// The number of inputs in `blocks`.
+    pub count: usize,
+    pub scratch: &'a mut Buffer,
+    pub format: PhantomData<Q>,
+}
+
+impl<const BITS: u32, Q: Quantized<BITS>> Kernel for QuantizedPanel<'_, BITS, Q> {
+    #[inline(always)]
+    fn run<S: Isa>(self, isa: S) {
+        let Panel { bytes, stride, columns, uses, results, next } = self.panel;
+        let (block, shared) = (Q::FORMAT.block().0, Q::FORMAT.interleaved_rows());
+        let block_bytes = shared * Q::FORMAT.block().1;
+        let stacks = PANEL_ROWS / (STACK * S::LANES);
+        let mut prefetcher = next.in_steps(stacks * columns / 32 * (1 + uses.len().div_ceil(S::BYTE_TOKENS)));
+        let all_sums = self.scratch.take::<[S::Floats; STACK]>(stacks * uses.len());
+        all_sums.fill([isa.floats(0.0); STACK]);
+        let mut tiles = [Tile::<S>::new(); STACK];
+
+        for (stack, sums) in all_sums.chunks_exact_mut(uses.len()).enumerate() {
+            let mut rows = [Rows::new(bytes, 1, 0, 0); STACK];
+            for level in 0..STACK {
+                let first = &bytes[(stack * STACK + level) * S::LANES * stride..];
+                rows[level] = Rows::new(first, S::LANES / shared, columns / block * block_bytes, shared * stride);
+            }
+            for (start, blocks) in (0..columns).step_by(TILE).zip(self.blocks.chunks_exact(self.count)) {
+                let width = TILE.min(columns - start);
+                for slot in 0..width / block {
+                    for level in 0..STACK {
+                        let blocks = rows[level].narrow((start / block + slot) * block_bytes, block_bytes);
+                        Q::unpack(isa, blocks, &mut tiles[level], slot);
+                    }
+                    for _ in 0..block / 32 {
+                        prefetcher.step();
+                    }
+                }
+                in_runs!(uses.len(), S::BYTE_TOKENS, |first, TOKENS| {
+                    let mut inputs = [&blocks[0]; TOKENS];
+                    for token in 0..TOKENS {
+                        inputs[token] = &blocks[uses[first + token].input];
+                    }
+                    multiply::<S, BITS, Q, TOKENS>(isa, &tiles, width, inputs, &mut sums[first..], &mut prefetcher)
+                });
+            }
+        }
+
+        for (index, &to) in uses.iter().enumerate() {
+            let mut row = [0.0; PANEL_ROWS];
+            for (stack, part) in row.chunks_exact_mut(STACK * S::LANES).enumerate() {
+                part.copy_from_slice(bytemuck::cast_slice(&all_sums[stack * uses.len() + index]));
+            }
+            results.write(to, &row);
+        }
+    }
+}
+
+/// Adds the products of the tiles' first `width` columns with each input to that input's sums.
+#[inline(always)]
+fn multiply<S: Isa, const BITS: u32, Q: Quantized<BITS>, const TOKENS: usize>(
+    isa: S,
+    tiles: &[Tile<S>; STACK],
+    width: usize,
+    inputs: [&InputBlock; TOKENS],
+    all_sums: &mut [[S::Floats; STACK]],
+    prefetcher: &mut Prefetcher,
+) {
+    let mut sums = [all_sums[0]; TOKENS];
+    sums.copy_from_slice(&all_sums[..TOKENS]);
+    for part in 0..width.min(TILE) / 32 {
+        prefetcher.step();
+        for group in part * 32 / Q::GROUP..(part + 1) * 32 / Q::GROUP {
+            let mut dots = [[isa.dot_start::<BITS>(0); STACK]; TOKENS];
+            if !Q::HAS_MINIMUMS {
+                for token in 0..TOKENS {
+                    dots[token] = [isa.dot_start::<BITS>(inputs[token].corrections[group]); STACK];
+                }
+            }
+            for step in 0..Q::GROUP / 4 {
+                let word = group * Q::GROUP / 4 + step;
+                for token in 0..TOKENS {
+                    let values = isa.ints(inputs[token].values[word]);
+                    for level in 0..STACK {
+                        dots[token][level] =
+                            isa.dot_step::<BITS>(dots[token][level], step, tiles[level].stored[word], values);
+                    }
+                }
+            }
+            for token in 0..TOKENS {
+                let (input, sums) = (inputs[token], &mut sums[token]);
+                for level in 0..STACK {
+                    let scale = isa.mul(tiles[level].scales[group], isa.floats(input.scales[part]));
+                    sums[level] = isa.mul_add(isa.to_floats(dots[token][level].sum), scale, sums[level]);
+                    if Q::HAS_MINIMUMS {
+                        let factor = isa.floats(f32::from_bits(input.corrections[group] as u32));
+                        sums[level] = isa.mul_add(tiles[level].minimums[part], factor, sums[level]);
+                    }
+                }
+            }
+        }
+    }
+    all_sums[..TOKENS].copy_from_slice(&sums);
+}
