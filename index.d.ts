@@ -27,6 +27,20 @@ export declare class NativeChain {
   clear(): void
 }
 
+/** It must live until its context is freed or unreachable. */
+export declare class NativeKernels {
+  /** The instruction set. */
+  readonly name: string
+  /** Whether another device may take large batches. */
+  readonly hasAccelerator: boolean
+  /** Takes the `AddonContext` and the `AddonModel` of a known version. Throws the reason if the kernels cannot run. */
+  constructor(context: object, model: object, batchSize: number, sequences: number)
+  /** Only for the moment before the context decodes a batch. */
+  prepare(isOn: boolean): void
+  /** Ends the threads. Only for a context that has been freed. */
+  close(): void
+}
+
 export declare class NativePredictor {
   /** `sampler` is copied as it is now. */
   constructor(config: EngineConfig, listener: (question: Question, responder: Responder) => void, sampler?: NativeChain)
@@ -77,6 +91,7 @@ export declare function buildInfo(): BuildInfo
 export interface BuildInfo {
   gpu?: string
   systemInfo: string
+  kernels?: string
 }
 
 export interface Columns {

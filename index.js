@@ -780,8 +780,9 @@ if (
   }
 }
 
-const { NativeChain, NativePredictor, NativeSequence, NativeVocabulary, Responder, buildInfo, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
+const { NativeChain, NativeKernels, NativePredictor, NativeSequence, NativeVocabulary, Responder, buildInfo, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
 export { NativeChain }
+export { NativeKernels }
 export { NativePredictor }
 export { NativeSequence }
 export { NativeVocabulary }

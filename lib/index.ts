@@ -2,6 +2,7 @@ export {DraftSequence, loadDraftSequence, type LoadDraftSequenceOptions} from ".
 export type {DraftEvaluateOptions} from "./draft/options.js";
 export type {AnyDraftSequence} from "./draft/source.js";
 export type {ErrorCode, ForetokenError} from "./errors.js";
+export type {Arithmetic, KernelsOption} from "./host/kernels.js";
 export {type Logger, type LogLevel, setLogger} from "./logger.js";
 export {AdaptiveTokenPredictor, type AdaptiveTokenPredictorOptions} from "./predictors/adaptive.js";
 export {DraftSequenceTokenPredictor, type DraftSequenceTokenPredictorOptions} from "./predictors/draft-sequence.js";

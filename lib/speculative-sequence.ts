@@ -4,10 +4,12 @@ import {DraftSequence, type LoadDraftSequenceOptions} from "./draft/draft-sequen
 import {checkDraftFits, threadsBeside} from "./draft/source.js";
 import {codedError, disposedError} from "./errors.js";
 import {missingInternals, SequenceInternals} from "./host/internals.js";
+import {checkKernelsOption, conflictError, ContextKernels, type KernelsOption, type Lease} from "./host/kernels.js";
 import {log} from "./logger.js";
 import {loopLinks} from "./loop/link.js";
 import {VerificationLoop} from "./loop/loop.js";
 import {AdaptiveTokenPredictor} from "./predictors/adaptive.js";
+import {EnginePredictor} from "./predictors/engine.js";
 
 /** A longer history adds little to a small model's guesses, and makes each of its steps dearer. */
 const LONGEST_DRAFT_CONTEXT = 4096;
@@ -16,7 +18,8 @@ const LONGEST_DRAFT_CONTEXT = 4096;
 export interface SpeculativeSequenceOptions<Predictor extends TokenPredictor = TokenPredictor>
   extends
     Omit<NonNullable<Parameters<LlamaContext["getSequence"]>[0]>, "tokenPredictor">,
-    Pick<LoadDraftSequenceOptions, "signal" | "onLoadProgress"> {
+    Pick<LoadDraftSequenceOptions, "signal" | "onLoadProgress">,
+    KernelsOption {
   /**
    * A GGUF file of a small model with the target's vocabulary. It runs on the target's kind of device,
    * and is disposed with the sequence. Default: none, so drafts come from the text alone.
@@ -41,23 +44,36 @@ export async function createSpeculativeSequence<Predictor extends TokenPredictor
     tokenPredictor: given,
     signal,
     onLoadProgress,
+    kernels,
     ...sequenceOptions
   } = checkObject("options", options);
   if (typeof context?.getSequence !== "function") throw invalid("context", "a LlamaContext", context);
   if (context.disposed) throw disposedError("context");
   if (given !== undefined) checkPredictor(given, context, draftModelPath);
+  const wantsKernels = kernelsWish(checkKernelsOption(kernels), given);
+  ContextKernels.of(context).check(wantsKernels);
   signal?.throwIfAborted();
 
   const tokenPredictor = given ?? (await defaultPredictor(context, draftModelPath, {signal, onLoadProgress}));
+  let lease: Lease | undefined;
   try {
+    lease = ContextKernels.of(context).join(wantsKernels);
     const sequence = context.getSequence({...sequenceOptions, tokenPredictor});
+    sequence.onDispose.createOnceListener(lease.release);
     installLoop(sequence, tokenPredictor);
-    if (tokenPredictor instanceof AdaptiveTokenPredictor) tokenPredictor.meet(sequence);
+    if (tokenPredictor instanceof EnginePredictor) tokenPredictor.meet(sequence);
     return sequence as SpeculativeSequence<Predictor>;
   } catch (error) {
+    lease?.release();
     if (!given) await tokenPredictor.dispose();
     throw error;
   }
+}
+
+function kernelsWish(option: boolean | undefined, predictor: TokenPredictor | undefined): boolean {
+  const ofPredictor = predictor instanceof EnginePredictor ? predictor.kernelsOption : undefined;
+  if (option !== undefined && ofPredictor === !option) throw conflictError(option, "the tokenPredictor");
+  return option ?? ofPredictor ?? true;
 }
 
 function checkPredictor(predictor: TokenPredictor, context: LlamaContext, draftModelPath: unknown): void {

@@ -4,6 +4,7 @@
 pub mod candidates;
 pub mod chain;
 mod error;
+pub mod kernels;
 pub mod logging;
 pub mod predictor;
 mod promise;

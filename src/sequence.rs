@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use foretoken_llama::{Context, ContextOptions, Error, Model, Result};
+use foretoken_llama::{Capabilities, Context, ContextOptions, Error, Model, Result};
 use napi::bindgen_prelude::Object;
 use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
 use napi::{Env, Status};
@@ -47,13 +47,14 @@ pub struct ModelVocabulary {
 pub struct BuildInfo {
     pub gpu: Option<String>,
     pub system_info: String,
+    pub kernels: Option<String>,
 }
 
 /// Throws if llama.cpp cannot run on this CPU.
 #[napi]
 pub fn build_info() -> crate::error::Result<BuildInfo> {
-    let capabilities = foretoken_llama::capabilities().map_err(coded)?;
-    Ok(BuildInfo { gpu: capabilities.gpu.map(String::from), system_info: capabilities.system_info })
+    let Capabilities { gpu, system_info, kernels } = foretoken_llama::capabilities().map_err(coded)?;
+    Ok(BuildInfo { gpu: gpu.map(String::from), system_info, kernels: kernels.map(String::from) })
 }
 
 /// Empty before the load and after disposal.

@@ -1,13 +1,10 @@
 import type {LlamaContextSequence} from "node-llama-cpp";
 import type {NativeSequence} from "../../index.js";
+import {deviceOf, type Placement} from "../host/device.js";
 import {type Vocabulary, vocabularyOf} from "../host/vocabulary.js";
 
 /** A draft model that is ready to run, in foretoken's llama.cpp or on a sequence of the host. */
-export type Backend = ({name: "native"; sequence: NativeSequence} | {name: "host"; sequence: LlamaContextSequence}) & {
-  /** `"cpu"`, or the host's name for a GPU interface. */
-  device: string;
-  /** Whether any layer runs on the CPU, with `threads`. */
-  usesCpu: boolean;
+export type Backend = ({name: "native"; sequence: NativeSequence} | {name: "host"; sequence: LlamaContextSequence}) & Placement & {
   threads: number;
   /** The tokens that its context holds. */
   capacity: number;
@@ -16,15 +13,6 @@ export type Backend = ({name: "native"; sequence: NativeSequence} | {name: "host
   bytes: number;
   vocabulary: Vocabulary;
 };
-
-export function deviceOf({
-  llama,
-  gpuLayers,
-  fileInsights,
-}: LlamaContextSequence["model"]): Pick<Backend, "device" | "usesCpu"> {
-  const gpu = gpuLayers > 0 && llama.gpu;
-  return {device: gpu || "cpu", usesCpu: !gpu || gpuLayers < fileInsights.totalLayers};
-}
 
 export function hostBackend(sequence: LlamaContextSequence): Backend {
   const {context, model} = sequence;

@@ -3,9 +3,10 @@ import {resolve} from "node:path";
 import type {LlamaModel} from "node-llama-cpp";
 import {checkInteger, checkObject, checkString, invalid, MOST_STATE_TOKENS} from "../checks.js";
 import {disposedError, hasCode} from "../errors.js";
+import {deviceOf} from "../host/device.js";
 import type {Vocabulary} from "../host/vocabulary.js";
 import {native} from "../native.js";
-import {type Backend, deviceOf} from "./backend.js";
+import type {Backend} from "./backend.js";
 import {type HostLoadOptions, loadOnHost} from "./host-load.js";
 import {loadNative} from "./native-load.js";
 

@@ -1,10 +1,12 @@
 import type {LlamaContextSequence, SequenceEvaluateOptions, Token} from "node-llama-cpp";
 import type {Columns, NativePredictor, Question} from "../../index.js";
 import {messageOf} from "../errors.js";
+import {deviceOf} from "../host/device.js";
 import {GrammarCursor} from "../host/grammar.js";
+import {ContextKernels, type Lease} from "../host/kernels.js";
 import {checkVocabularies, vocabularyOf} from "../host/vocabulary.js";
 import type {StageReplay} from "../sampling/replay.js";
-import {type Backend, deviceOf} from "./backend.js";
+import type {Backend} from "./backend.js";
 import {DraftSequence} from "./draft-sequence.js";
 import {evaluateOnHost} from "./host-evaluate.js";
 import {type DraftEvaluateOptions, DraftOptions} from "./options.js";
@@ -22,6 +24,8 @@ export class DraftModel {
   /** The target's grammar at the end of the state. */
   #grammar: GrammarCursor | undefined;
   #favoured: Token[] = [];
+  /** Puts our kernels under a model that runs on the host. */
+  #lease: Lease | undefined;
 
   constructor(
     readonly sequence: AnyDraftSequence,
@@ -40,6 +44,7 @@ export class DraftModel {
 
   /** Gives the engine this model, unless it has gone on to another target meanwhile. */
   async attach(engine: NativePredictor, target: LlamaContextSequence): Promise<void> {
+    this.detach();
     this.#target = target;
     this.backend = undefined;
     const {sequence} = this;
@@ -49,6 +54,7 @@ export class DraftModel {
     if (this.#target !== target) return;
     if (backend.name === "host") checkVocabularies(vocabularyOf(target.model), backend.vocabulary);
     this.backend = backend;
+    this.#lease = backend.name === "host" ? ContextKernels.of(backend.sequence.context).join("either") : undefined;
     const {totalParameters, modelSize} = target.model.fileInsights;
     const traits = {
       capacity: backend.capacity,
@@ -59,6 +65,11 @@ export class DraftModel {
       onGpu: backend.device !== "cpu",
     };
     engine.setModel(traits, backend.name === "native" ? backend.sequence : undefined);
+  }
+
+  detach(): void {
+    this.#lease?.release();
+    this.#target = undefined;
   }
 
   reset(target: LlamaContextSequence, options: SequenceEvaluateOptions): void {

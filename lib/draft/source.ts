@@ -4,10 +4,11 @@ import {availableParallelism} from "node:os";
 import type {LlamaContext, LlamaContextSequence, LlamaModel} from "node-llama-cpp";
 import {invalid} from "../checks.js";
 import {disposedError, messageOf} from "../errors.js";
+import {deviceOf} from "../host/device.js";
 import {mayHaveLora, modelFile} from "../host/internals.js";
 import {checkVocabularies, vocabularyOf} from "../host/vocabulary.js";
 import {log} from "../logger.js";
-import {type Backend, deviceOf, hostBackend} from "./backend.js";
+import {type Backend, hostBackend} from "./backend.js";
 import {DraftSequence} from "./draft-sequence.js";
 import {loadNative} from "./native-load.js";
 

@@ -219,6 +219,37 @@ export class SequenceInternals {
   }
 }
 
+type NativeMethods = Record<"decodeBatch" | "dispose", () => unknown>;
+
+/** The native objects behind a context. */
+export interface NativeContext {
+  context: object;
+  model: object;
+  /** Changes this one object, never its prototype. No batch of the context is running at either call. */
+  watch(listeners: {beforeBatch(): void; afterFree(): void}): void;
+}
+
+/** Absent if they are not of the host's own classes, or may be freed. */
+export function nativeContextOf(owner: LlamaContext): NativeContext | undefined {
+  const {_ctx: context} = owner as unknown as {_ctx?: NativeMethods};
+  const {_model: model} = owner.model as unknown as {_model?: object};
+  const {_bindings: classes} = owner.model.llama as unknown as {_bindings?: Record<string, {prototype: unknown}>};
+  const isOf = (name: string, value: unknown) => Object.getPrototypeOf(value ?? {}) === classes?.[name]?.prototype;
+  if (owner.disposed || !context || !model || !isOf("AddonContext", context) || !isOf("AddonModel", model)) return;
+  if (lacking(context, "function", ["decodeBatch", "dispose"]).length > 0) return;
+
+  const {decodeBatch, dispose} = context;
+  const watch: NativeContext["watch"] = ({beforeBatch, afterFree}) => {
+    const methods: NativeMethods = {
+      decodeBatch: () => (beforeBatch(), decodeBatch.call(context)),
+      dispose: () => Promise.resolve(dispose.call(context)).then(afterFree),
+    };
+    for (const [name, value] of Object.entries(methods))
+      Object.defineProperty(context, name, {value, configurable: true, writable: true});
+  };
+  return {context, model, watch};
+}
+
 export function canTestGrammars(model: LlamaModel): boolean {
   return missingForGrammars(model).length === 0;
 }

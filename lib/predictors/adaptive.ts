@@ -2,10 +2,11 @@ import type {LlamaContextSequence, Token} from "node-llama-cpp";
 import {checkInteger, checkLimit, checkObject, checkTokens, MOST_DRAFT_TOKENS, MOST_STATE_TOKENS} from "../checks.js";
 import {DraftModel} from "../draft/model.js";
 import {type AnyDraftSequence, checkDraftSequence} from "../draft/source.js";
+import type {KernelsOption} from "../host/kernels.js";
 import {EnginePredictor} from "./engine.js";
 
 /** What an `AdaptiveTokenPredictor` drafts with and how much it may offer. */
-export interface AdaptiveTokenPredictorOptions {
+export interface AdaptiveTokenPredictorOptions extends KernelsOption {
   /** A small model with the target's vocabulary. Default: none, so drafts come from the text alone. */
   draftSequence?: AnyDraftSequence | undefined;
   /** The most tokens in a draft, from 0 to 1024. Default: 31, which with the last real token makes a batch of 32. */
@@ -22,10 +23,10 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
   #waiting: string | Uint32Array | undefined;
 
   constructor(options: AdaptiveTokenPredictorOptions = {}) {
-    const {draftSequence, maxTokens = 31} = checkObject("options", options);
+    const {draftSequence, maxTokens = 31, kernels} = checkObject("options", options);
     if (draftSequence !== undefined) checkDraftSequence(draftSequence);
     checkLimit("maxTokens", checkInteger("maxTokens", maxTokens), MOST_DRAFT_TOKENS);
-    super({minTokens: 0, maxTokens, minConfidence: 0, retrieves: true}, draftSequence && new DraftModel(draftSequence));
+    super({minTokens: 0, maxTokens, minConfidence: 0, retrieves: true, kernels}, draftSequence && new DraftModel(draftSequence));
     this.draftSequence = draftSequence;
     this.maxTokens = maxTokens;
   }

@@ -3,11 +3,12 @@ import {checkLimit, checkNumber, checkObject, invalid, MOST_DRAFT_TOKENS} from "
 import {DraftModel} from "../draft/model.js";
 import {checkEvaluateOptions, type DraftEvaluateOptions} from "../draft/options.js";
 import {type AnyDraftSequence, checkDraftSequence} from "../draft/source.js";
+import type {KernelsOption} from "../host/kernels.js";
 import {SamplerChain} from "../sampling/sampler-chain.js";
 import {EnginePredictor} from "./engine.js";
 
 /** Numbers out of range are clamped and fractions rounded down, as by the host's class. */
-export interface DraftSequenceTokenPredictorOptions {
+export interface DraftSequenceTokenPredictorOptions extends KernelsOption {
   /** Tokens to wait for in each round even where they do not pay, from 0 to 1024. Default: 0. */
   minTokens?: number | undefined;
   /** The most tokens in a draft, from `minTokens` to 1024. Default: 16. */
@@ -37,7 +38,7 @@ export class DraftSequenceTokenPredictor<
 
   constructor(draftSequence: Sequence, options: DraftSequenceTokenPredictorOptions = {}) {
     checkDraftSequence(draftSequence);
-    const {evaluateOptions, sampler} = checkObject("options", options);
+    const {evaluateOptions, sampler, kernels} = checkObject("options", options);
     const length = (name: "minTokens" | "maxTokens", least: number, fallback: number) =>
       checkLimit(name, Math.floor(Math.max(least, checkNumber(name, options[name] ?? fallback))), MOST_DRAFT_TOKENS);
     const minTokens = length("minTokens", 0, 0);
@@ -49,7 +50,7 @@ export class DraftSequenceTokenPredictor<
     const chain = sampler?.forDrafting();
     const model = new DraftModel(draftSequence, checkEvaluateOptions(evaluateOptions ?? {}), chain?.customStages);
     super(
-      {minTokens, maxTokens, minConfidence: minConfidence === 1 ? 0 : minConfidence, retrieves: false},
+      {minTokens, maxTokens, minConfidence: minConfidence === 1 ? 0 : minConfidence, retrieves: false, kernels},
       model,
       chain?.native,
     );

@@ -2,11 +2,12 @@ import {setImmediate} from "node:timers/promises";
 import {type LlamaContextSequence, type SequenceEvaluateOptions, type Token, TokenPredictor} from "node-llama-cpp";
 import type {EngineConfig, LoopDemand, NativeChain, NativePredictor, Question, Responder} from "../../index.js";
 import {checkLimit, checkObject, checkTokens, invalid, MOST_STATE_TOKENS} from "../checks.js";
-import {deviceOf} from "../draft/backend.js";
 import type {DraftSequence} from "../draft/draft-sequence.js";
 import type {DraftModel} from "../draft/model.js";
 import {checkDraftFits, isHostSequence} from "../draft/source.js";
 import {hasCode, messageOf} from "../errors.js";
+import {deviceOf} from "../host/device.js";
+import {type Arithmetic, checkKernelsOption, ContextKernels, hostArithmetic, type KernelsOption, type Lease} from "../host/kernels.js";
 import {vocabularySize} from "../host/vocabulary.js";
 import {log} from "../logger.js";
 import {type LoopLink, loopLinks} from "../loop/link.js";
@@ -30,11 +31,15 @@ export interface ResetOptions {
 
 /** What foretoken's three predictors share: they are configurations of one native engine. */
 export abstract class EnginePredictor extends TokenPredictor {
+  /** @internal Absent where the user has left it open. */
+  readonly kernelsOption: boolean | undefined;
   readonly #engine: NativePredictor;
   readonly #model: DraftModel | undefined;
   readonly #timer = new PassTimer();
   #target: LlamaContextSequence | undefined;
   #link: LoopLink | undefined;
+  #lease: Lease | undefined;
+  #arithmetic = hostArithmetic("It has no target yet.");
   #owned: DraftSequence | undefined;
   /** Pending while the model is being brought to the target. It rejects only for the caller's mistakes. */
   #attaching: Promise<void> | undefined;
@@ -50,8 +55,9 @@ export abstract class EnginePredictor extends TokenPredictor {
   #isDisposed = false;
 
   /** @internal */
-  protected constructor(config: EngineConfig, model?: DraftModel, sampler?: NativeChain) {
+  protected constructor({kernels, ...config}: EngineConfig & KernelsOption, model?: DraftModel, sampler?: NativeChain) {
     super();
+    this.kernelsOption = checkKernelsOption(kernels);
     this.#model = model;
     this.#engine = new native.NativePredictor(config, listenerFor(model && new WeakRef(model)), sampler);
   }
@@ -70,6 +76,7 @@ export abstract class EnginePredictor extends TokenPredictor {
       bySource: {model, retrieval, predictedOutput},
       draftingMs,
       verifyingMs,
+      ...this.#arithmetic,
       loop: this.#loop,
       fallbackReason: this.#link?.fallbackReason,
       backend: this.#model?.backend?.name,
@@ -150,6 +157,8 @@ export abstract class EnginePredictor extends TokenPredictor {
     this.#isDisposed = true;
     this.#version++;
     this.#engine.dispose();
+    this.#lease?.release();
+    this.#model?.detach();
     this.#owned?.dispose().catch((error: unknown) => log("warn", messageOf(error)));
   }
 
@@ -169,6 +178,7 @@ export abstract class EnginePredictor extends TokenPredictor {
     if (target === this.#target) return;
     const {model} = target;
     checkDraftFits(this.#model?.sequence, model);
+    this.#arithmetic = this.#chooseKernels(target);
     const endTokens = [model.tokens.eos, model.tokens.eot].filter((token) => token !== null);
     this.#engine.setTarget({vocabularySize: vocabularySize(model), endTokens, onGpu: !deviceOf(model).usesCpu});
     if (this.#link?.observer === this.#engine) this.#link.observer = undefined;
@@ -229,6 +239,17 @@ export abstract class EnginePredictor extends TokenPredictor {
     }
     const isOff = this.#whyUnsafe !== undefined || this.#link?.pauseReason !== undefined;
     if (version === this.#version && !isOff) await this.#engine.prefill(Math.max(0, targetBacklog));
+  }
+
+  /** A speculative sequence has chosen for itself, and a target that does not generate with a predictor is left alone. */
+  #chooseKernels(target: LlamaContextSequence): Arithmetic {
+    const [kernels, wish, chosen] = [ContextKernels.of(target.context), this.kernelsOption, loopLinks.has(target)];
+    if (chosen && wish !== undefined) kernels.check(wish);
+    const lease = target.tokenPredictor && !chosen ? kernels.join(wish ?? true) : undefined;
+    if (lease) target.onDispose.createOnceListener(lease.release);
+    this.#lease?.release();
+    this.#lease = lease;
+    return kernels.arithmetic;
   }
 
   #demand(): LoopDemand | undefined {

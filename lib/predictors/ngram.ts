@@ -1,8 +1,9 @@
 import {checkInteger, checkLimit, checkObject, MOST_DRAFT_TOKENS} from "../checks.js";
+import type {KernelsOption} from "../host/kernels.js";
 import {EnginePredictor} from "./engine.js";
 
 /** How an `NgramTokenPredictor` matches and how much it offers. */
-export interface NgramTokenPredictorOptions {
+export interface NgramTokenPredictorOptions extends KernelsOption {
   /** How many of the last tokens must have occurred before, from 1. Default: 3. */
   ngramSize?: number | undefined;
   /** The most tokens in a draft, from 0 to 1024. Default: 16. */
@@ -17,10 +18,10 @@ export class NgramTokenPredictor extends EnginePredictor {
   readonly maxTokens: number;
 
   constructor(options: NgramTokenPredictorOptions = {}) {
-    const {ngramSize = 3, maxTokens = 16} = checkObject("options", options);
+    const {ngramSize = 3, maxTokens = 16, kernels} = checkObject("options", options);
     checkInteger("ngramSize", ngramSize, 1);
     checkLimit("maxTokens", checkInteger("maxTokens", maxTokens), MOST_DRAFT_TOKENS);
-    super({minTokens: 0, maxTokens, minConfidence: 0, retrieves: true, ngramSize});
+    super({minTokens: 0, maxTokens, minConfidence: 0, retrieves: true, ngramSize, kernels});
     this.ngramSize = ngramSize;
     this.maxTokens = maxTokens;
   }

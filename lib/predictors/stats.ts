@@ -1,4 +1,5 @@
 import type {Token} from "node-llama-cpp";
+import type {Arithmetic} from "../host/kernels.js";
 
 /** Where a drafted token came from. */
 export type DraftSource = "model" | "retrieval" | "predictedOutput";
@@ -22,7 +23,7 @@ export interface DraftCounts {
 }
 
 /** What a predictor has done since it was created. */
-export interface PredictorStats extends DraftCounts {
+export interface PredictorStats extends DraftCounts, Arithmetic {
   /** Drafts that were asked for, empty ones included. */
   rounds: number;
   /** The counts for each position in a draft, the first first. */

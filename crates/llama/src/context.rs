@@ -11,7 +11,7 @@ use std::sync::Arc;
 use foretoken_core::{Token, common_prefix};
 use llama_cpp_sys_2 as sys;
 
-use crate::library::{lock, with_logged_error};
+use crate::library::{hook, lock, with_logged_error};
 use crate::sampling::Candidates;
 use crate::{Error, Model, Result, guard, threads};
 
@@ -20,8 +20,8 @@ pub type Interrupt<'a> = &'a (dyn Fn() -> bool + Sync);
 
 /// The most positions that one evaluation returns logits for.
 const MOST_OUTPUTS: u32 = 16;
-/// On a CPU, flash attention makes a step dearer the longer the context is. Without it, a batch needs memory
-/// in proportion to the context.
+/// On llama.cpp's CPU kernels, flash attention makes a step dearer the longer the context is. Without it, a batch
+/// needs memory in proportion to the context.
 const LONGEST_WITHOUT_FLASH_ATTENTION: u32 = 8192;
 
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +63,7 @@ impl Context {
                 (params.n_threads, params.n_threads_batch) = (options.threads as i32, options.threads as i32);
                 // A sliding-window model could not take tokens back otherwise.
                 params.swa_full = true;
-                if model.gpu_layers() == 0 && options.size <= LONGEST_WITHOUT_FLASH_ATTENTION {
+                if hook().is_none() && model.gpu_layers() == 0 && options.size <= LONGEST_WITHOUT_FLASH_ATTENTION {
                     params.flash_attn_type = sys::LLAMA_FLASH_ATTN_TYPE_DISABLED;
                 }
                 sys::llama_init_from_model(model.as_ptr(), params)

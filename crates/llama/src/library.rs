@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+use foretoken_hook::Hook;
 use llama_cpp_2::llama_backend::LlamaBackend;
 use llama_cpp_sys_2 as sys;
 
@@ -15,6 +16,8 @@ pub struct Capabilities {
     pub gpu: Option<&'static str>,
     /// llama.cpp's own list of the CPU features that it was compiled with.
     pub system_info: String,
+    /// The instruction set of our kernels, if they run under it.
+    pub kernels: Option<&'static str>,
 }
 
 pub fn capabilities() -> Result<Capabilities> {
@@ -24,7 +27,7 @@ pub fn capabilities() -> Result<Capabilities> {
         // SAFETY: llama.cpp returns a string that lives until the next call, and this is the only one.
         unsafe { CStr::from_ptr(sys::llama_print_system_info()) }.to_string_lossy().into_owned()
     });
-    Ok(Capabilities { gpu: gpu(), system_info: system_info.clone() })
+    Ok(Capabilities { gpu: gpu(), system_info: system_info.clone(), kernels: hook().map(Hook::name) })
 }
 
 pub(crate) fn gpu() -> Option<&'static str> {
@@ -43,6 +46,17 @@ pub(crate) fn backend() -> Result<&'static LlamaBackend> {
         LlamaBackend::init().map_err(|error| Error::Evaluation(error.to_string()))
     });
     started.as_ref().map_err(Clone::clone)
+}
+
+/// Our kernels under our own llama.cpp, unless they cannot run here.
+pub(crate) fn hook() -> Option<&'static Hook> {
+    static HOOK: OnceLock<Option<&Hook>> = OnceLock::new();
+    *HOOK.get_or_init(|| {
+        backend().ok()?;
+        // SAFETY: the functions are those of the ggml that is linked into this library, which is never unloaded.
+        let hook = unsafe { foretoken_hook::install(&foretoken_hook::linked) };
+        hook.inspect_err(|reason| tracing::debug!("Draft models run on llama.cpp's kernels. {reason}")).ok()
+    })
 }
 
 /// Refuses a CPU without the instructions that `.cargo/config.toml` turns on.

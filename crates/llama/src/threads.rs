@@ -7,7 +7,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 
 use llama_cpp_sys_2 as sys;
 
-use crate::library::lock;
+use crate::library::{hook, lock};
 
 /// ggml's own limit.
 pub const MOST_THREADS: u32 = 512;
@@ -17,23 +17,32 @@ struct Pool(sys::ggml_threadpool_t);
 // SAFETY: a ggml thread pool may be driven from any thread, one at a time, which `TURNS` ensures.
 unsafe impl Send for Pool {}
 
-/// One pool per thread count. None is ever freed, since contexts keep pointers to them.
+impl Pool {
+    /// With our kernels, where they run. It is never freed, since contexts keep pointers to it.
+    fn new(threads: u32) -> Self {
+        if let Some(hook) = hook() {
+            let pool = Box::leak(Box::new(foretoken_hook::Pool::new(hook, threads as usize)));
+            // SAFETY: the pool is new, so nothing runs on it.
+            unsafe { pool.switch(true) };
+            return Self(pool.as_ptr().cast());
+        }
+        // SAFETY: the parameters are ggml's defaults for a count that `Context::new` has bounded.
+        unsafe {
+            let mut params = sys::ggml_threadpool_params_default(threads as i32);
+            params.poll = 0;
+            Self(sys::ggml_threadpool_new(&mut params))
+        }
+    }
+}
+
+/// One pool per thread count.
 static POOLS: Mutex<BTreeMap<u32, Pool>> = Mutex::new(BTreeMap::new());
 static TURNS: Turns = Turns::new();
 
 /// Runs `compute` with a pool of this many threads, while no other draft context computes.
 pub fn with_pool<T>(threads: u32, priority: u32, compute: impl FnOnce(sys::ggml_threadpool_t) -> T) -> T {
     let _turn = TURNS.wait(priority);
-    let mut pools = lock(&POOLS);
-    let pool = pools.entry(threads).or_insert_with(|| {
-        // SAFETY: the parameters are ggml's defaults for a count that `Context::new` has bounded.
-        unsafe {
-            let mut params = sys::ggml_threadpool_params_default(threads as i32);
-            params.poll = 0;
-            Pool(sys::ggml_threadpool_new(&mut params))
-        }
-    });
-    compute(pool.0)
+    compute(lock(&POOLS).entry(threads).or_insert_with(|| Pool::new(threads)).0)
 }
 
 /// A lock that goes to the highest priority that is waiting, and among equals to the earliest.

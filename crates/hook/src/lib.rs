@@ -1,0 +1,72 @@
+//! Puts foretoken's kernels under a ggml that is already running: node-llama-cpp's, or our own.
+//!
+//! For each operation, on each of its threads, ggml's CPU backend asks the C++ object behind its `CPU_REPACK`
+//! buffer type whether that wants to compute it. A [`Hook`] stands in for this object, and passes on what it does
+//! not take. An operation does not name its context, but it names its thread pool. So a context gets the kernels
+//! by running on a [`Pool`] that is switched on, and all others keep ggml's arithmetic.
+//!
+//! Nothing here is compiled against ggml's headers, because the host's differ from ours. Functions are found by
+//! name, and [`install`] tries every assumption on small tensors before any model depends on it.
+
+#![allow(unsafe_code, reason = "this crate speaks ggml's C and C++ interfaces so that no other has to")]
+
+mod abi;
+mod cpu;
+mod hook;
+mod host;
+mod operations;
+mod pool;
+mod scratch;
+mod trial;
+
+use std::sync::{Mutex, PoisonError};
+
+pub use abi::{Lookup, linked};
+use cpu::Cpu;
+use foretoken_kernels::InstructionSet;
+pub use hook::Hook;
+pub use host::{Expected, HostContext};
+pub use pool::Pool;
+
+/// Why the kernels are not used, as a sentence for the user.
+pub type Reason = String;
+
+/// Names the highest instruction set to use, or `host` for none.
+const VARIABLE: &str = "FORETOKEN_KERNELS";
+
+/// Hooks the ggml whose functions `lookup` finds, unless that has been tried before. A hook lasts as long as the process.
+///
+/// # Safety
+/// The addresses must be those of ggml's functions, in libraries that are never unloaded.
+pub unsafe fn install(lookup: Lookup) -> Result<&'static Hook, Reason> {
+    static TRIED: Mutex<Vec<(usize, Result<&'static Hook, Reason>)>> = Mutex::new(Vec::new());
+    let instructions = instructions()?;
+    // SAFETY: the caller vouches for the addresses.
+    let cpu = unsafe { Cpu::find(lookup) }?;
+    let (key, mut tried) = (cpu.device.addr(), TRIED.lock().unwrap_or_else(PoisonError::into_inner));
+    if let Some((_, outcome)) = tried.iter().find(|(device, _)| *device == key) {
+        return outcome.clone();
+    }
+    let outcome = trial::check_layout(&cpu).and_then(|operations| {
+        let hook = Hook::insert(cpu, operations, instructions);
+        trial::check_results(hook).map(|()| hook)
+    });
+    tried.push((key, outcome.clone()));
+    outcome
+}
+
+fn instructions() -> Result<InstructionSet, Reason> {
+    if !cfg!(all(target_arch = "x86_64", any(target_os = "linux", windows))) {
+        return Err("foretoken has kernels for Linux and Windows on x64 only.".into());
+    }
+    let chosen = match std::env::var(VARIABLE).unwrap_or_default().as_str() {
+        "" => InstructionSet::best(),
+        "host" => return Err(format!("{VARIABLE} is set to host.")),
+        name if InstructionSet::NAMES.contains(&name) => InstructionSet::at_most(name),
+        other => {
+            let names = InstructionSet::NAMES.join(", ");
+            return Err(format!("{VARIABLE} must be {names} or host, but it is {other:?}."));
+        }
+    };
+    chosen.ok_or_else(|| "This CPU lacks AVX2, FMA or F16C.".into())
+}

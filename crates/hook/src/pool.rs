@@ -1,0 +1,68 @@
+//! ggml's thread pools, as the switch for the kernels.
+
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use foretoken_kernels::Team;
+
+use crate::Hook;
+use crate::abi::{Handle, PoolParameters};
+
+/// Threads for ggml to compute on. They sleep between graphs.
+pub struct Pool {
+    hook: &'static Hook,
+    raw: Handle,
+    team: Arc<Team>,
+    is_on: bool,
+}
+
+// SAFETY: a ggml thread pool may be driven and freed from any thread.
+unsafe impl Send for Pool {}
+
+impl Pool {
+    /// It starts switched off.
+    pub fn new(hook: &'static Hook, threads: usize) -> Self {
+        let team = Arc::new(Team::new(hook.instructions, threads));
+        let mut parameters = MaybeUninit::<PoolParameters>::zeroed();
+        // SAFETY: the parameters have room for what ggml writes, and are then its defaults for at least one thread.
+        let raw = unsafe {
+            (hook.cpu.api.ggml_threadpool_params_init)(parameters.as_mut_ptr(), team.size() as i32);
+            // Polling threads would take the cores from the other model, and spin on after an answer.
+            parameters.assume_init_mut().poll = 0;
+            (hook.cpu.new_pool)(parameters.as_mut_ptr())
+        };
+        Self { hook, raw, team, is_on: false }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.team.size()
+    }
+
+    /// The `ggml_threadpool`. It takes one graph at a time, on at most its threads, and none after it is dropped.
+    pub fn as_ptr(&self) -> Handle {
+        self.raw
+    }
+
+    /// Has the graphs on this pool computed by the kernels, or by ggml alone.
+    ///
+    /// # Safety
+    /// No graph may be running on it.
+    pub unsafe fn switch(&mut self, is_on: bool) {
+        if std::mem::replace(&mut self.is_on, is_on) != is_on {
+            self.hook.teams.rcu(|teams| {
+                let others = teams.iter().filter(|(pool, _)| *pool != self.raw.addr()).cloned();
+                others.chain(is_on.then(|| (self.raw.addr(), Arc::clone(&self.team)))).collect::<Vec<_>>()
+            });
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // SAFETY: those who took the pointer have promised that its graphs are over.
+        unsafe {
+            self.switch(false);
+            (self.hook.cpu.free_pool)(self.raw);
+        }
+    }
+}

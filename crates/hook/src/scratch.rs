@@ -1,0 +1,87 @@
+//! Small tensors and graphs in a ggml, for trying it out.
+
+use std::ffi::c_int;
+use std::ptr::{null, null_mut};
+
+use crate::abi::{Handle, InitParameters, RawTensor};
+use crate::cpu::Cpu;
+use crate::{Pool, Reason};
+
+const BYTES: usize = 64 << 10;
+const MOST_NODES: usize = 16;
+
+/// A ggml context, and the buffers of its tensors.
+pub struct Scratch<'a> {
+    cpu: &'a Cpu,
+    pub context: Handle,
+    buffers: Vec<Handle>,
+}
+
+impl<'a> Scratch<'a> {
+    pub fn new(cpu: &'a Cpu) -> Self {
+        // SAFETY: ggml allocates the memory itself.
+        let context = unsafe { (cpu.api.ggml_init)(InitParameters { size: BYTES, memory: null_mut(), no_data: true }) };
+        Self { cpu, context, buffers: Vec::new() }
+    }
+
+    /// A tensor without data. Its rows must be whole blocks.
+    pub fn tensor(&self, kind: c_int, shape: [usize; 4]) -> *mut RawTensor {
+        // SAFETY: the context has room for far more tensors than a trial makes.
+        unsafe { (self.cpu.api.ggml_new_tensor)(self.context, kind, 4, shape.as_ptr()) }
+    }
+
+    /// Gives all tensors that have no data yet a place in a buffer of this type.
+    pub fn allocate(&mut self, is_repacked: bool) -> Result<(), Reason> {
+        let Cpu { api, device, repack, .. } = self.cpu;
+        // SAFETY: the context and both buffer types are ggml's own.
+        let buffer = unsafe {
+            let kind = if is_repacked { *repack } else { (api.ggml_backend_dev_buffer_type)(*device) };
+            (api.ggml_backend_alloc_ctx_tensors_from_buft)(self.context, kind)
+        };
+        self.buffers.push(buffer);
+        if buffer.is_null() { Err("llama.cpp could not allocate a small tensor.".into()) } else { Ok(()) }
+    }
+
+    /// A tensor that holds `bytes`, which must be all of it. `None` if ggml does not repack such a one.
+    pub fn filled(&mut self, kind: c_int, shape: [usize; 4], bytes: &[u8], is_repacked: bool) -> Option<*mut RawTensor> {
+        let tensor = self.tensor(kind, shape);
+        self.allocate(is_repacked).ok()?;
+        // SAFETY: the tensor is allocated, and has code to repack it if its buffer needs that.
+        unsafe {
+            let can_be_set = !is_repacked || !(*tensor).extra.is_null();
+            can_be_set.then(|| (self.cpu.api.ggml_backend_tensor_set)(tensor, bytes.as_ptr(), 0, bytes.len()))?;
+        }
+        Some(tensor)
+    }
+
+    /// Computes a node of `length` floats on a pool of one thread.
+    ///
+    /// # Safety
+    /// The node must be of this context and that long, with all its tensors allocated and its leaves filled.
+    pub unsafe fn compute(&self, node: *mut RawTensor, length: usize, pool: &Pool) -> Option<Vec<f32>> {
+        let (Cpu { api, device, set_pool, .. }, mut result) = (self.cpu, vec![0f32; length]);
+        // SAFETY: the caller vouches for the node. The backend is gone before the pool is.
+        let status = unsafe {
+            let graph = (api.ggml_new_graph_custom)(self.context, MOST_NODES, false);
+            (api.ggml_build_forward_expand)(graph, node);
+            let backend = (api.ggml_backend_dev_init)(*device, null());
+            (self.cpu.set_threads)(backend, 1);
+            set_pool(backend, pool.as_ptr());
+            let status = (api.ggml_backend_graph_compute)(backend, graph);
+            (api.ggml_backend_free)(backend);
+            (api.ggml_backend_tensor_get)(node, result.as_mut_ptr().cast(), 0, 4 * length);
+            status
+        };
+        (status == 0).then_some(result)
+    }
+}
+
+impl Drop for Scratch<'_> {
+    fn drop(&mut self) {
+        // SAFETY: nothing uses the tensors after this, and ggml ignores a null buffer.
+        unsafe {
+            self.buffers.iter().for_each(|&buffer| (self.cpu.api.ggml_backend_buffer_free)(buffer));
+            (self.cpu.api.ggml_free)(self.context);
+        }
+    }
+}
