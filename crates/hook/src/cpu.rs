@@ -42,7 +42,10 @@ impl Cpu {
         // SAFETY: these are the types that ggml declares. The last function is only a sign of `use_reference`.
         let (list, new_pool, free_pool, set_threads, set_pool, _) = unsafe {
             (
-                function::<unsafe extern "C" fn(Handle) -> *const Handle>(&of_backend, "ggml_backend_dev_get_extra_bufts")?,
+                function::<unsafe extern "C" fn(Handle) -> *const Handle>(
+                    &of_backend,
+                    "ggml_backend_dev_get_extra_bufts",
+                )?,
                 function(&of_backend, "ggml_threadpool_new")?,
                 function(&of_backend, "ggml_threadpool_free")?,
                 function(&of_backend, "ggml_backend_set_n_threads")?,

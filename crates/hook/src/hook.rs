@@ -88,7 +88,11 @@ unsafe extern "C" fn traits_of(this: Extra, node: *const RawTensor) -> Traits {
     // SAFETY: as in `supports`.
     let (hook, node) = unsafe { (Hook::owning(this, offset_of!(Hook, extra)), &*node) };
     // SAFETY: it is ggml's operation.
-    if hook.numbers.contains(node) { hook.object(offset_of!(Hook, traits)) } else { unsafe { hook.original_traits(node) } }
+    if hook.numbers.contains(node) {
+        hook.object(offset_of!(Hook, traits))
+    } else {
+        unsafe { hook.original_traits(node) }
+    }
 }
 
 /// It is not told the pool, so ggml's own code gets its memory in any case. The kernels keep theirs in the team.
@@ -108,7 +112,9 @@ unsafe extern "C" fn compute(this: Traits, parameters: *mut ComputeParameters, n
     let teams = hook.teams.load();
     match teams.iter().find(|(pool, _)| *pool == parameters.pool.addr()) {
         // SAFETY: ggml has all threads of the pool compute this node, and then wait for each other.
-        Some((_, team)) => unsafe { Call { cpu: &hook.cpu, numbers: hook.numbers, node, original }.compute(team, parameters) },
+        Some((_, team)) => unsafe {
+            Call { cpu: &hook.cpu, numbers: hook.numbers, node, original }.compute(team, parameters)
+        },
         // SAFETY: this is the call that ggml would have made.
         None => !original.is_null() && unsafe { ((*original).compute)(original, parameters, node) },
     }

@@ -2,7 +2,9 @@
 
 use std::ffi::c_int;
 
-use foretoken_kernels::{Attention, Foreign, Format, Member, Operation, Product, Scoring, Shared, Softmax, Team, Tensor};
+use foretoken_kernels::{
+    Attention, Foreign, Format, Member, Operation, Product, Scoring, Shared, Softmax, Team, Tensor,
+};
 
 use crate::abi::{ComputeParameters, F32, I32, RawTensor, TYPES, Traits};
 use crate::cpu::Cpu;
@@ -144,7 +146,7 @@ impl<'a> Call<'a> {
         // SAFETY: the type is that of a live tensor, and `check_layout` has seen this table.
         let traits = unsafe { &*(self.cpu.api.ggml_get_type_traits)(source.kind) };
         // SAFETY: that is what ggml's decoders do.
-        view(source, Format::Foreign(unsafe { Foreign::new(traits.block, traits.bytes, traits.decode?) }))
+        view(source, Format::Foreign(unsafe { Foreign::new(traits.block, traits.bytes, traits.decode?) }?))
     }
 }
 

@@ -43,7 +43,13 @@ impl<'a> Scratch<'a> {
     }
 
     /// A tensor that holds `bytes`, which must be all of it. `None` if ggml does not repack such a one.
-    pub fn filled(&mut self, kind: c_int, shape: [usize; 4], bytes: &[u8], is_repacked: bool) -> Option<*mut RawTensor> {
+    pub fn filled(
+        &mut self,
+        kind: c_int,
+        shape: [usize; 4],
+        bytes: &[u8],
+        is_repacked: bool,
+    ) -> Option<*mut RawTensor> {
         let tensor = self.tensor(kind, shape);
         self.allocate(is_repacked).ok()?;
         // SAFETY: the tensor is allocated, and has code to repack it if its buffer needs that.

@@ -56,7 +56,11 @@ pub fn check_layout(cpu: &Cpu) -> Result<OperationNumbers, Reason> {
             ((api.ggml_mul_mat)(context, weights, inputs), "MUL_MAT", [weights, inputs]),
             ((api.ggml_mul_mat_id)(context, weights, token, choices), "MUL_MAT_ID", [weights, token]),
             ((api.ggml_soft_max_ext)(context, square, null_mut(), 1.0, 0.0), "SOFT_MAX", [square, null_mut()]),
-            ((api.ggml_flash_attn_ext)(context, square, mask, mask, mask, 1.0, 0.0, 0.0), "FLASH_ATTN_EXT", [square, mask]),
+            (
+                (api.ggml_flash_attn_ext)(context, square, mask, mask, mask, 1.0, 0.0, 0.0),
+                "FLASH_ATTN_EXT",
+                [square, mask],
+            ),
         ]
     };
     let mut numbers = [0; 4];
@@ -103,8 +107,10 @@ impl Trial<'_> {
         let bytes = random_numbers(format, WEIGHTS.iter().product(), &mut self.rng);
         let numbers = random_inputs(INPUTS.iter().product(), &mut self.rng);
         let numbers = bytemuck::cast_slice(&numbers);
-        let expected =
-            reference::product(&Tensor::packed(format, &bytes, WEIGHTS)?, &Tensor::packed(Format::F32, numbers, INPUTS)?);
+        let expected = reference::product(
+            &Tensor::packed(format, &bytes, WEIGHTS)?,
+            &Tensor::packed(Format::F32, numbers, INPUTS)?,
+        );
 
         let mut scratch = Scratch::new(self.cpu);
         let weights = scratch.filled(kind, WEIGHTS, &bytes, is_repacked)?;
@@ -135,7 +141,8 @@ impl Trial<'_> {
         let (it, expected) = (fill(&mut scratch)?, reference::attention(&queries, &tensor(1)?, &tensor(2)?, &scoring));
         // SAFETY: the shapes fit, and all are filled.
         unsafe {
-            let node = (api.ggml_flash_attn_ext)(scratch.context, it[0], it[1], it[2], it[3], scale, max_bias, soft_cap);
+            let node =
+                (api.ggml_flash_attn_ext)(scratch.context, it[0], it[1], it[2], it[3], scale, max_bias, soft_cap);
             (api.ggml_flash_attn_ext_add_sinks)(node, it[4]);
             self.compare(scratch, node, &expected)?;
         }

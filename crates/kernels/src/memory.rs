@@ -59,10 +59,10 @@ impl Buffer {
 
 /// Fetches rows into the cache in address order, a little at each step of the work before them, so that memory
 /// and arithmetic overlap. Asking for all at once would only make the core wait.
+#[derive(Clone, Copy)]
 pub(crate) struct Prefetcher {
     next: *const u8,
     row_end: *const u8,
-    rows_left: usize,
     row_bytes: usize,
     stride: usize,
     step_bytes: usize,
@@ -72,22 +72,21 @@ impl Prefetcher {
     /// Covers `count` rows from the start of `bytes` in `steps` calls of [`Self::step`].
     #[inline(always)]
     pub fn new(bytes: &[u8], count: usize, row_bytes: usize, stride: usize, steps: usize) -> Self {
-        let (count, row_bytes) = if row_bytes == stride { (count.min(1), count * stride) } else { (count, row_bytes) };
-        let (next, step_bytes) = (bytes.as_ptr(), (count * row_bytes).div_ceil(steps).next_multiple_of(LINE));
-        Self { next, row_end: next.wrapping_add(row_bytes), rows_left: count, row_bytes, stride, step_bytes }
+        let (count, row_bytes) = if row_bytes == stride { (1, count * stride) } else { (count.max(1), row_bytes) };
+        let (next, step_bytes) = (bytes.as_ptr(), row_bytes.div_ceil((steps / count).max(1)));
+        Self { next, row_end: next.wrapping_add(row_bytes), row_bytes, stride, step_bytes }
     }
 
+    /// No step may be longer than `most_bytes`. Asking for some lines twice is cheaper than counting them.
     #[inline(always)]
-    pub fn step(&mut self) {
-        let mut budget = self.step_bytes;
-        while budget > 0 && self.rows_left > 0 {
-            fetch(self.next);
-            (self.next, budget) = (self.next.wrapping_add(LINE), budget - LINE);
-            if self.next >= self.row_end {
-                self.row_end = self.row_end.wrapping_add(self.stride);
-                self.next = self.row_end.wrapping_sub(self.row_bytes);
-                self.rows_left -= 1;
-            }
+    pub fn step(&mut self, most_bytes: usize) {
+        for line in 0..most_bytes.div_ceil(LINE) {
+            fetch(self.next.wrapping_add(line * LINE));
+        }
+        self.next = self.next.wrapping_add(self.step_bytes);
+        if self.next >= self.row_end {
+            self.row_end = self.row_end.wrapping_add(self.stride);
+            self.next = self.row_end.wrapping_sub(self.row_bytes);
         }
     }
 }
@@ -97,6 +96,6 @@ fn fetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
 }

@@ -33,7 +33,7 @@ pub struct Team {
     own: Vec<CachePadded<Mutex<Scratch>>>,
 }
 
-pub(crate) type Scratch = [Buffer; 5];
+pub(crate) type Scratch = [Buffer; 4];
 
 impl Team {
     /// A team of up to `size` members.

@@ -57,7 +57,13 @@ impl HostContext {
         let read = |index: usize| unsafe { addon.cast::<usize>().add(index).read_volatile() };
         let context = find_context(read, defaults, expected)
             .ok_or("This build of node-llama-cpp lays out its contexts in a way that foretoken does not know.")?;
-        Ok(Self { hook, context: std::ptr::with_exposed_provenance_mut(context), attach, threads_of, pools: Vec::new() })
+        Ok(Self {
+            hook,
+            context: std::ptr::with_exposed_provenance_mut(context),
+            attach,
+            threads_of,
+            pools: Vec::new(),
+        })
     }
 
     pub fn hook(&self) -> &'static Hook {

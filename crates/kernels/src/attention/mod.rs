@@ -32,7 +32,7 @@ impl<'a> Attention<'a> {
         let (q, k) = (queries.shape, keys.shape);
         let are_known = queries.format == Format::F32 && keys.format.is_for_caches() && values.format.is_for_caches();
         let fits =
-            q[0] == k[0] && k[1..] == values.shape[1..] && q[2].is_multiple_of(k[2]) && q[3].is_multiple_of(k[3]);
+            q[0] == k[0] && k[1..] == values.shape[1..] && q[2].is_multiple_of(k[2]) && [1, q[3]].contains(&k[3]);
         (are_known && fits && scoring.fits([k[1], q[1], q[2]])).then_some(Self { queries, keys, values, scoring })
     }
 

@@ -7,17 +7,14 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::Attention;
-use crate::format::{F32, decode_row};
+use crate::format::{FloatRows, decode_row};
 use crate::isa::{Isa, Kernel, in_runs};
 use crate::memory::{Buffer, Prefetcher};
-use crate::product::{Ordinary, dots};
 use crate::team::Scratch;
 use crate::{Format, Shared, Tensor, sum};
 
 /// The cells of a tile.
 const CELLS: usize = 16;
-/// The vectors of a value that are summed at once.
-const WIDTH: usize = 4;
 
 pub struct Task<'a> {
     pub attention: &'a Attention<'a>,
@@ -45,18 +42,17 @@ struct Layout<'a> {
 impl Kernel for Task<'_> {
     #[inline(always)]
     fn run<S: Isa>(self, isa: S) {
-        let Self { attention, stream, groups, queries, scratch: [scores, decoded, widened, weights, sums], output } =
-            self;
+        let Self { attention, stream, groups, queries, scratch: [scores, tile, rows, sums], output } = self;
         let size = attention.group_size();
         let of_group = |group| queries.clone().map(move |query| [query / size, group * size + query % size, stream]);
         let indexes: Vec<_> = groups.clone().flat_map(of_group).collect();
         let tiles = visible_tiles(attention, &indexes);
         let layout = Layout { attention, stream, groups, indexes, count: queries.len(), tiles };
 
-        let scores = scores.take::<f32>(layout.indexes.len() * layout.tiles.len() * CELLS);
-        layout.score(isa, scores, decoded);
-        layout.softmax(isa, scores, decoded);
-        let sums = layout.weigh_values(isa, scores, [decoded, widened, weights], sums);
+        let scores = scores.take::<[f32; CELLS]>(layout.indexes.len() * layout.tiles.len());
+        layout.score(isa, scores, [tile, rows]);
+        layout.softmax(isa, scores, rows);
+        let sums = layout.weigh_values(isa, scores, [tile, rows], sums);
 
         let ([_, tokens, heads, _], length) = (attention.queries.shape, attention.values.shape[0]);
         for (&[token, head, _], sums) in layout.indexes.iter().zip(sums.chunks_exact(sums.len() / layout.indexes.len()))
@@ -103,38 +99,27 @@ fn mark_visible<const BYTES: usize>(mask: &[u8], hidden: [u8; BYTES], is_visible
 impl Layout<'_> {
     /// Fills a row of `scores` for each query with its products with the keys.
     #[inline(always)]
-    fn score<S: Isa>(&self, isa: S, scores: &mut [f32], decoded: &mut Buffer) {
+    fn score<S: Isa>(&self, isa: S, scores: &mut [[f32; CELLS]], [tile, copies]: [&mut Buffer; 2]) {
         let Attention { queries, keys, .. } = self.attention;
-        let (size, row_length) = (keys.shape[0], self.tiles.len() * CELLS);
-        let vectors = size.div_ceil(S::LANES);
-        let (tile, copies) =
-            decoded.take::<S::Floats>((CELLS + self.indexes.len()) * vectors).split_at_mut(CELLS * vectors);
+        let vectors = keys.shape[0].div_ceil(S::LANES);
+        let tile = tile.take::<[S::Floats; CELLS]>(vectors);
         // The queries are far apart, at distances that would make them share a few sets of the cache.
+        let copies = copies.take::<S::Floats>(self.indexes.len() * vectors);
         for (copy, &index) in copies.chunks_exact_mut(vectors).zip(&self.indexes) {
-            decode_row(isa, Format::F32, queries.starting_at(index), size, copy);
+            decode_row(isa, Format::F32, queries.starting_at(index), keys.shape[0], copy);
         }
-        let (copies, padded): (&[f32], _) = (cast_slice(copies), vectors * S::LANES);
-        let steps = self.count.div_ceil(S::FLOAT_TOKENS) * CELLS / 4 * padded.div_ceil(64);
 
         for number in 0..self.tiles.len() {
-            let mut prefetcher = self.prefetcher(keys, number + 1, steps);
+            let mut next = self.prefetcher(keys, number + 1);
             for (nth, group) in self.groups.clone().enumerate() {
-                self.decode(isa, keys, number, group, tile);
-                let tile: &[u8] = cast_slice(tile);
+                next.fetch_half();
+                self.tile(keys, number, group).decode(isa, |cell, vector, key| tile[vector][cell] = key);
+                next.fetch_half();
                 in_runs!(self.count, S::FLOAT_TOKENS, |first, QUERIES| {
                     let first = nth * self.count + first;
-                    let mut inputs: [&[f32]; QUERIES] = [&[]; QUERIES];
+                    let products = multiply_keys::<S, QUERIES>(isa, tile, &copies[first * vectors..]);
                     for query in 0..QUERIES {
-                        inputs[query] = &copies[(first + query) * padded..][..padded];
-                    }
-                    for cell in (0..CELLS).step_by(4) {
-                        let rows = &tile[4 * cell * padded..];
-                        let products =
-                            dots::<S, F32, Ordinary, QUERIES>(isa, rows, 4 * padded, padded, inputs, &mut prefetcher);
-                        for query in 0..QUERIES {
-                            scores[(first + query) * row_length + number * CELLS + cell..][..4]
-                                .copy_from_slice(&products[query]);
-                        }
+                        scores[(first + query) * self.tiles.len() + number] = products[query];
                     }
                 });
             }
@@ -142,7 +127,7 @@ impl Layout<'_> {
     }
 
     #[inline(always)]
-    fn softmax<S: Isa>(&self, isa: S, scores: &mut [f32], room: &mut Buffer) {
+    fn softmax<S: Isa>(&self, isa: S, scores: &mut [[f32; CELLS]], room: &mut Buffer) {
         let Attention { queries, keys, scoring, .. } = self.attention;
         let vectors = self.tiles.len() * CELLS / S::LANES;
         let (mask, mut mask_index) = (room.take::<S::Floats>(vectors), None);
@@ -165,40 +150,39 @@ impl Layout<'_> {
     fn weigh_values<'a, S: Isa>(
         &self,
         isa: S,
-        probabilities: &[f32],
-        [decoded, widened, weights]: [&mut Buffer; 3],
+        probabilities: &[[f32; CELLS]],
+        [tile, weights]: [&mut Buffer; 2],
         sums: &'a mut Buffer,
     ) -> &'a [f64] {
         let values = &self.attention.values;
-        let slabs = (2 * values.shape[0]).div_ceil(WIDTH * S::LANES);
-        let (probabilities, per_tile): (&[S::Floats], _) = (cast_slice(probabilities), CELLS / S::LANES);
-        let tile = decoded.take::<S::Floats>(CELLS * slabs * WIDTH / 2);
-        let widened = widened.take::<[[S::Doubles; WIDTH]; CELLS]>(1);
+        let slabs = values.shape[0].div_ceil(2 * S::LANES);
+        let tile = tile.take::<[[S::Doubles; 2]; CELLS]>(2 * slabs);
+        // A short tile leaves some rows as they were, and even a weight of zero needs a finite value.
+        tile.fill([[isa.doubles(0.0); 2]; CELLS]);
         let weights = weights.take::<[f64; CELLS]>(self.count);
-        let sums = sums.take::<[S::Doubles; WIDTH]>(self.indexes.len() * slabs);
-        sums.fill([isa.doubles(sum::ORIGIN); WIDTH]);
-        let steps = slabs * self.count.div_ceil(S::FLOAT_TOKENS) * CELLS / 4;
+        let sums = sums.take::<[S::Doubles; 4]>(self.indexes.len() * slabs);
+        sums.fill([isa.doubles(sum::ORIGIN); 4]);
 
         for number in 0..self.tiles.len() {
-            let mut prefetcher = self.prefetcher(values, number + 1, steps);
+            let mut next = self.prefetcher(values, number + 1);
             for (nth, group) in self.groups.clone().enumerate() {
-                self.decode(isa, values, number, group, tile);
-                for (query, weights) in (nth * self.count..).zip(cast_slice_mut(weights).chunks_exact_mut(per_tile)) {
-                    for part in 0..per_tile {
-                        weights[part] =
-                            sum::weight(isa, probabilities[(query * self.tiles.len() + number) * per_tile + part]);
+                for (query, weights) in (nth * self.count..).zip(&mut *weights) {
+                    let narrow = cast_slice(&probabilities[query * self.tiles.len() + number]);
+                    for (wide, &narrow) in cast_slice_mut(weights).iter_mut().zip(narrow) {
+                        *wide = sum::weight(isa, narrow);
                     }
                 }
-                for slab in 0..slabs {
-                    for (cell, widened) in widened[0].iter_mut().enumerate() {
-                        for pair in 0..WIDTH / 2 {
-                            let narrow = tile[(cell * slabs + slab) * WIDTH / 2 + pair];
-                            [widened[2 * pair], widened[2 * pair + 1]] = sum::value(isa, narrow);
-                        }
-                    }
+                next.fetch_half();
+                self.tile(values, number, group).decode(
+                    isa,
+                    #[inline(always)]
+                    |cell, vector, value| tile[vector][cell] = sum::value(isa, value),
+                );
+                next.fetch_half();
+                for (slab, values) in tile.as_chunks().0.iter().enumerate() {
                     in_runs!(self.count, S::FLOAT_TOKENS, |first, QUERIES| {
                         let sums = &mut sums[(nth * self.count + first) * slabs + slab..];
-                        add_weighted::<S, QUERIES>(isa, &widened[0], &weights[first..], sums, slabs, &mut prefetcher)
+                        add_weighted::<S, QUERIES>(isa, values, &weights[first..], sums, slabs)
                     });
                 }
             }
@@ -206,58 +190,86 @@ impl Layout<'_> {
         cast_slice(sums)
     }
 
-    /// The index of the first row of a tile of one group in the keys or the values, and how many rows it has.
+    /// A tile of one group in the keys or the values. The last may have fewer cells, and the mask hides the rest.
     #[inline(always)]
-    fn locate(&self, cache: &Tensor, number: usize, group: usize) -> ([usize; 3], usize) {
-        let (first, streams) = (self.tiles[number], self.attention.queries.shape[3]);
-        ([first, group, self.stream * cache.shape[3] / streams], CELLS.min(cache.shape[1] - first))
+    fn tile<'a>(&self, cache: &Tensor<'a>, number: usize, group: usize) -> FloatRows<'a> {
+        let (first, Tensor { format, shape: [length, cells, _, caches], strides, .. }) = (self.tiles[number], *cache);
+        let stream = if caches == 1 { 0 } else { self.stream };
+        let bytes = cache.starting_at([first, group, stream]);
+        FloatRows { format, bytes, stride: strides[0], count: CELLS.min(cells - first), length }
     }
 
-    /// Decodes a tile into equally long rows. Those past the last cell keep what they had, and are masked.
     #[inline(always)]
-    fn decode<S: Isa>(&self, isa: S, cache: &Tensor, number: usize, group: usize, tile: &mut [S::Floats]) {
-        let ((index, cells), vectors) = (self.locate(cache, number, group), tile.len() / CELLS);
-        let bytes = cache.starting_at(index);
-        for cell in 0..cells {
-            let row = &mut tile[cell * vectors..];
-            decode_row(isa, cache.format, &bytes[cell * cache.strides[0]..], cache.shape[0], row);
-        }
-    }
-
-    /// Fetches a tile of all groups, if there is one, in so many steps for each group.
-    #[inline(always)]
-    fn prefetcher(&self, cache: &Tensor, number: usize, steps: usize) -> Prefetcher {
-        if number == self.tiles.len() {
-            return Prefetcher::new(&[], 0, 0, 0, 1);
-        }
-        let (index, cells) = self.locate(cache, number, self.groups.start);
-        let row_bytes = self.groups.len() * cache.format.row_bytes(cache.shape[0]).unwrap_or_default();
-        Prefetcher::new(cache.starting_at(index), cells, row_bytes, cache.strides[0], steps * self.groups.len())
+    fn prefetcher(&self, cache: &Tensor, number: usize) -> NextTile {
+        let FloatRows { bytes, stride, .. } = self.tile(cache, number.min(self.tiles.len() - 1), self.groups.start);
+        let (piece, groups) = (cache.format.row_bytes(cache.shape[0]).unwrap_or_default(), self.groups.len());
+        NextTile { rows: Prefetcher::new(bytes, CELLS, groups * piece, stride, CELLS * groups), piece }
     }
 }
 
-/// Adds a part of a tile's values, under each query's weights, to that query's sums, which are `stride` apart.
+/// Fetches a tile of all groups while those of the tile before it are worked on.
+struct NextTile {
+    rows: Prefetcher,
+    /// The bytes of one group in one cell.
+    piece: usize,
+}
+
+impl NextTile {
+    /// Fetches half as much as one group has.
+    #[inline(always)]
+    fn fetch_half(&mut self) {
+        for _ in 0..CELLS / 2 {
+            self.rows.step(self.piece);
+        }
+    }
+}
+
+/// The products of the first few of `queries` with the keys of a tile.
+#[inline(always)]
+fn multiply_keys<S: Isa, const QUERIES: usize>(
+    isa: S,
+    keys: &[[S::Floats; CELLS]],
+    queries: &[S::Floats],
+) -> [[f32; CELLS]; QUERIES] {
+    let (mut rows, mut products) = ([queries; QUERIES], [[0.0; CELLS]; QUERIES]);
+    for query in 0..QUERIES {
+        rows[query] = &queries[query * keys.len()..][..keys.len()];
+    }
+    for four in 0..CELLS / 4 {
+        let mut sums = [[isa.floats(0.0); 4]; QUERIES];
+        for vector in 0..keys.len() {
+            for cell in 0..4 {
+                for query in 0..QUERIES {
+                    sums[query][cell] =
+                        isa.mul_add(keys[vector][4 * four + cell], rows[query][vector], sums[query][cell]);
+                }
+            }
+        }
+        for query in 0..QUERIES {
+            products[query][4 * four..][..4].copy_from_slice(&isa.fold_each::<false>(sums[query]));
+        }
+    }
+    products
+}
+
+/// Adds two vectors of a tile's values, under each query's weights, to that query's sums, which are `stride` apart.
 #[inline(always)]
 fn add_weighted<S: Isa, const QUERIES: usize>(
     isa: S,
-    values: &[[S::Doubles; WIDTH]; CELLS],
+    values: &[[[S::Doubles; 2]; CELLS]; 2],
     weights: &[[f64; CELLS]],
-    all_sums: &mut [[S::Doubles; WIDTH]],
+    all_sums: &mut [[S::Doubles; 4]],
     stride: usize,
-    prefetcher: &mut Prefetcher,
 ) {
     let (weights, mut sums) = (&weights[..QUERIES], [all_sums[0]; QUERIES]);
     for query in 0..QUERIES {
         sums[query] = all_sums[query * stride];
     }
-    for four in 0..CELLS / 4 {
-        prefetcher.step();
-        for cell in 4 * four..4 * four + 4 {
+    for cell in 0..CELLS {
+        for part in 0..4 {
             for query in 0..QUERIES {
-                let weight = isa.doubles(weights[query][cell]);
-                for part in 0..WIDTH {
-                    sums[query][part] = isa.mul_add_doubles(values[cell][part], weight, sums[query][part]);
-                }
+                let (value, weight) = (values[part / 2][cell][part % 2], isa.doubles(weights[query][cell]));
+                sums[query][part] = isa.mul_add_doubles(value, weight, sums[query][part]);
             }
         }
     }

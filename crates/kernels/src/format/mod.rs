@@ -11,8 +11,8 @@ mod rows;
 
 use std::ffi::c_void;
 
-use bytemuck::Zeroable;
-pub(crate) use floats::{Bf16, F16, F32, Float, decode_row};
+use bytemuck::{Pod, Zeroable};
+pub(crate) use floats::{Bf16, F16, F32, Float, FloatRows, decode_row};
 pub(crate) use q4_0::{Q4_0, Q4_0x8};
 pub(crate) use q4_k::{Q4K, Q4Kx8, Q5K};
 pub(crate) use q5_0::Q5_0;
@@ -20,7 +20,7 @@ pub(crate) use q6_k::Q6K;
 pub(crate) use q8_0::Q8_0;
 pub(crate) use rows::Rows;
 
-use crate::isa::Isa;
+use crate::isa::{Isa, MOST_LANES};
 
 /// GGUF's formats. Those that end in `x8` are the layouts into which ggml repacks them on x86, eight rows at a time.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,11 +48,19 @@ pub struct Foreign {
     decode: unsafe extern "C" fn(*const c_void, *mut f32, i64),
 }
 
+const LONGEST_FOREIGN_BLOCK: usize = 256;
+
 impl Foreign {
+    /// `None` unless a block has 16, 32, 64, 128 or 256 numbers.
+    ///
     /// # Safety
     /// `decode(from, to, count)` must read `count / block * bytes` bytes and write `count` floats, on any thread.
-    pub unsafe fn new(block: usize, bytes: usize, decode: unsafe extern "C" fn(*const c_void, *mut f32, i64)) -> Self {
-        Self { block, bytes, decode }
+    pub unsafe fn new(
+        block: usize,
+        bytes: usize,
+        decode: unsafe extern "C" fn(*const c_void, *mut f32, i64),
+    ) -> Option<Self> {
+        (block >= MOST_LANES && LONGEST_FOREIGN_BLOCK.is_multiple_of(block)).then_some(Self { block, bytes, decode })
     }
 }
 
@@ -118,6 +126,7 @@ pub(crate) const TILE: usize = 256;
 ///
 /// A weight is `scale * (stored - OFFSET) - minimum`, with a scale and a minimum for each `GROUP` columns.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(crate) struct Tile<S: Isa> {
     /// Each lane holds four neighbouring columns, a byte each.
     pub stored: [S::Ints; TILE / 4],
@@ -125,12 +134,10 @@ pub(crate) struct Tile<S: Isa> {
     pub minimums: [S::Floats; TILE / 32],
 }
 
-impl<S: Isa> Tile<S> {
-    #[inline(always)]
-    pub fn new() -> Self {
-        Self { stored: Zeroable::zeroed(), scales: Zeroable::zeroed(), minimums: Zeroable::zeroed() }
-    }
-}
+// SAFETY: any bits make a vector, and vectors of one size leave no padding between them.
+unsafe impl<S: Isa> Zeroable for Tile<S> {}
+// SAFETY: likewise.
+unsafe impl<S: Isa> Pod for Tile<S> {}
 
 /// A quantized format whose stored weights have `BITS` bits.
 pub(crate) trait Quantized<const BITS: u32> {

@@ -12,11 +12,9 @@ impl Quantized<8> for Q8_0 {
     #[inline(always)]
     fn unpack<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>, slot: usize) {
         tile.scales[slot] = isa.halves(isa.columns(blocks, 0)[0])[0];
-        for half in 0..2 {
-            let words = isa.columns(blocks, 2 + 16 * half);
-            for word in 0..4 {
-                tile.stored[8 * slot + 4 * half + word] = isa.signed_weights(words[word]);
-            }
+        let words = isa.wide_columns(blocks, 2);
+        for word in 0..8 {
+            tile.stored[8 * slot + word] = isa.signed_weights(words[word]);
         }
     }
 }

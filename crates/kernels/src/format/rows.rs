@@ -1,11 +1,14 @@
 //! Rows of bytes at a fixed distance from each other.
 
+use std::marker::PhantomData;
+
 use bytemuck::Pod;
 
 /// Its checks cost nothing in a block, where the compiler knows all that they compare.
 #[derive(Clone, Copy)]
 pub(crate) struct Rows<'a> {
-    bytes: &'a [u8],
+    start: *const u8,
+    bytes: PhantomData<&'a [u8]>,
     count: usize,
     length: usize,
     stride: usize,
@@ -16,20 +19,20 @@ impl<'a> Rows<'a> {
     pub fn new(bytes: &'a [u8], count: usize, length: usize, stride: usize) -> Self {
         let end = (count - 1).checked_mul(stride).and_then(|last| last.checked_add(length));
         assert!(end.is_some_and(|end| end <= bytes.len()));
-        Self { bytes, count, length, stride }
+        Self { start: bytes.as_ptr(), bytes: PhantomData, count, length, stride }
     }
 
     /// These bytes of each row.
     #[inline(always)]
     pub fn narrow(self, offset: usize, length: usize) -> Self {
         assert!(offset <= self.length && length <= self.length - offset);
-        Self { bytes: &self.bytes[offset..], length, ..self }
+        Self { start: self.start.wrapping_add(offset), length, ..self }
     }
 
     #[inline(always)]
     pub fn read<T: Pod>(self, row: usize, offset: usize) -> T {
         assert!(row < self.count && offset <= self.length && size_of::<T>() <= self.length - offset);
-        // SAFETY: the bytes are within a row, all rows are within `bytes`, and any bits make a `T`.
-        unsafe { self.bytes.as_ptr().add(row * self.stride + offset).cast::<T>().read_unaligned() }
+        // SAFETY: the bytes are within a row, all rows are within the slice, and any bits make a `T`.
+        unsafe { self.start.add(row * self.stride + offset).cast::<T>().read_unaligned() }
     }
 }

@@ -40,7 +40,7 @@ impl<const VNNI: bool> Avx2<VNNI> {
 impl<const VNNI: bool> Isa for Avx2<VNNI> {
     const LANES: usize = 8;
     const BYTE_TOKENS: usize = 4;
-    const FLOAT_TOKENS: usize = 3;
+    const FLOAT_TOKENS: usize = 2;
 
     type Ints = __m256i;
     type Floats = __m256;
@@ -88,12 +88,9 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
         fn mul_add(a: __m256, b: __m256, c: __m256) -> __m256 { _mm256_fmadd_ps(a, b, c) }
         fn min(a: __m256, b: __m256) -> __m256 { _mm256_min_ps(a, b) }
         fn max(a: __m256, b: __m256) -> __m256 { _mm256_max_ps(a, b) }
-        fn sum_each(vectors: [__m256; 4]) -> [f32; 4] {
-            let [a, b, c, d] = vectors;
-            let ab = _mm256_add_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
-            let cd = _mm256_add_ps(_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
-            let [low, high]: [__m128; 2] = cast(_mm256_add_ps(_mm256_shuffle_ps::<0x44>(ab, cd), _mm256_shuffle_ps::<0xee>(ab, cd)));
-            cast(_mm_add_ps(low, high))
+        fn low_bytes(a: __m256i) -> [u8; 16] {
+            let [low, high]: [__m128i; 2] = cast(_mm256_shuffle_epi8(a, _mm256_setr_epi32(0x0c08_0400, -1, -1, -1, 0x0c08_0400, -1, -1, -1)));
+            cast(_mm_unpacklo_epi32(low, high))
         }
 
         fn doubles(value: f64) -> __m256d { _mm256_set1_pd(value) }
@@ -102,6 +99,17 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             [_mm256_cvtps_pd(low), _mm256_cvtps_pd(high)]
         }
         fn mul_add_doubles(a: __m256d, b: __m256d, c: __m256d) -> __m256d { _mm256_fmadd_pd(a, b, c) }
+    }
+
+    #[inline(always)]
+    fn fold_each<const MAXIMUM: bool>(self, [a, b, c, d]: [__m256; 4]) -> [f32; 4] {
+        // SAFETY: the CPU has the instructions.
+        unsafe {
+            let ab = self.combine::<MAXIMUM>(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+            let cd = self.combine::<MAXIMUM>(_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+            let all = self.combine::<MAXIMUM>(_mm256_shuffle_ps::<0x44>(ab, cd), _mm256_shuffle_ps::<0xee>(ab, cd));
+            cast(_mm256_castps256_ps128(self.combine::<MAXIMUM>(all, _mm256_permute2f128_ps::<1>(all, all))))
+        }
     }
 
     #[inline(always)]

@@ -15,6 +15,15 @@ pub fn run(kernel: impl Kernel) {
     kernel.run(Avx512(()));
 }
 
+/// Transposes the four by four words in each quarter of the vectors.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn transpose_quarters(r: [__m512i; 4]) -> [__m512i; 4] {
+    let (a, b) = (_mm512_unpacklo_epi32(r[0], r[1]), _mm512_unpacklo_epi32(r[2], r[3]));
+    let (c, d) = (_mm512_unpackhi_epi32(r[0], r[1]), _mm512_unpackhi_epi32(r[2], r[3]));
+    [_mm512_unpacklo_epi64(a, b), _mm512_unpackhi_epi64(a, b), _mm512_unpacklo_epi64(c, d), _mm512_unpackhi_epi64(c, d)]
+}
+
 impl Isa for Avx512 {
     const LANES: usize = 16;
     const BYTE_TOKENS: usize = 4;
@@ -33,9 +42,16 @@ impl Isa for Avx512 {
                 r[row] = _mm512_inserti32x4::<2>(r[row], rows.read(row + 8, offset));
                 r[row] = _mm512_inserti32x4::<3>(r[row], rows.read(row + 12, offset));
             }
-            let (a, b) = (_mm512_unpacklo_epi32(r[0], r[1]), _mm512_unpacklo_epi32(r[2], r[3]));
-            let (c, d) = (_mm512_unpackhi_epi32(r[0], r[1]), _mm512_unpackhi_epi32(r[2], r[3]));
-            [_mm512_unpacklo_epi64(a, b), _mm512_unpackhi_epi64(a, b), _mm512_unpacklo_epi64(c, d), _mm512_unpackhi_epi64(c, d)]
+            transpose_quarters(r)
+        }
+        fn wide_columns(rows: Rows, offset: usize) -> [__m512i; 8] {
+            let (mut low, mut high) = ([_mm512_setzero_si512(); 4], [_mm512_setzero_si512(); 4]);
+            for row in 0..4 {
+                let a = _mm512_inserti64x4::<1>(_mm512_castsi256_si512(rows.read(row, offset)), rows.read(row + 4, offset));
+                let b = _mm512_inserti64x4::<1>(_mm512_castsi256_si512(rows.read(row + 8, offset)), rows.read(row + 12, offset));
+                (low[row], high[row]) = (_mm512_shuffle_i32x4::<0x88>(a, b), _mm512_shuffle_i32x4::<0xdd>(a, b));
+            }
+            cast([transpose_quarters(low), transpose_quarters(high)])
         }
         fn even_and_odd(rows: Rows, offset: usize) -> [__m512i; 2] {
             let (a, b) = (rows.read(0, offset), rows.read(1, offset));
@@ -70,15 +86,7 @@ impl Isa for Avx512 {
         fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
         fn min(a: __m512, b: __m512) -> __m512 { _mm512_min_ps(a, b) }
         fn max(a: __m512, b: __m512) -> __m512 { _mm512_max_ps(a, b) }
-        fn sum_each(vectors: [__m512; 4]) -> [f32; 4] {
-            let [a, b, c, d] = vectors;
-            let ab = _mm512_add_ps(_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
-            let cd = _mm512_add_ps(_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
-            let all = _mm512_add_ps(_mm512_shuffle_ps::<0x44>(ab, cd), _mm512_shuffle_ps::<0xee>(ab, cd));
-            let [low, high]: [__m256; 2] = cast(all);
-            let [low, high]: [__m128; 2] = cast(_mm256_add_ps(low, high));
-            cast(_mm_add_ps(low, high))
-        }
+        fn low_bytes(a: __m512i) -> [u8; 16] { cast(_mm512_cvtepi32_epi8(a)) }
 
         fn doubles(value: f64) -> __m512d { _mm512_set1_pd(value) }
         fn to_doubles(a: __m512) -> [__m512d; 2] {
@@ -86,6 +94,18 @@ impl Isa for Avx512 {
             [_mm512_cvtps_pd(low), _mm512_cvtps_pd(high)]
         }
         fn mul_add_doubles(a: __m512d, b: __m512d, c: __m512d) -> __m512d { _mm512_fmadd_pd(a, b, c) }
+    }
+
+    #[inline(always)]
+    fn fold_each<const MAXIMUM: bool>(self, [a, b, c, d]: [__m512; 4]) -> [f32; 4] {
+        // SAFETY: the CPU has the instructions.
+        unsafe {
+            let ab = self.combine::<MAXIMUM>(_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
+            let cd = self.combine::<MAXIMUM>(_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
+            let all = self.combine::<MAXIMUM>(_mm512_shuffle_ps::<0x44>(ab, cd), _mm512_shuffle_ps::<0xee>(ab, cd));
+            let all = self.combine::<MAXIMUM>(all, _mm512_shuffle_f32x4::<0x4e>(all, all));
+            cast(_mm512_castps512_ps128(self.combine::<MAXIMUM>(all, _mm512_shuffle_f32x4::<0xb1>(all, all))))
+        }
     }
 
     #[inline(always)]

@@ -96,7 +96,7 @@ pub(crate) trait Kernel {
 }
 
 /// Vectors of `LANES` 32-bit lanes. A value of the type is the proof that the CPU has them.
-pub(crate) trait Isa: Copy {
+pub(crate) trait Isa: Copy + 'static {
     const LANES: usize;
     /// The tokens that fit the registers at once, in a product of bytes and in one of floats.
     const BYTE_TOKENS: usize;
@@ -109,6 +109,12 @@ pub(crate) trait Isa: Copy {
 
     /// 16 bytes of each of `LANES` rows, as four vectors with a row in each lane.
     fn columns(self, rows: Rows, offset: usize) -> [Self::Ints; 4];
+    /// The same for 32 bytes.
+    #[inline(always)]
+    fn wide_columns(self, rows: Rows, offset: usize) -> [Self::Ints; 8] {
+        let ([a, b, c, d], [e, f, g, h]) = (self.columns(rows, offset), self.columns(rows, offset + 16));
+        [a, b, c, d, e, f, g, h]
+    }
     /// 64 bytes of each of `LANES / 8` rows, as the even and the odd four-byte words. A row fills eight lanes.
     fn even_and_odd(self, rows: Rows, offset: usize) -> [Self::Ints; 2];
     /// Picks from 16 bytes of each of `LANES / 8` rows, by index, to fill eight lanes. A negative index gives zero.
@@ -155,8 +161,10 @@ pub(crate) trait Isa: Copy {
     /// These two give `b` where either is NaN.
     fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
-    /// The sum of each vector's lanes, in the same order for all four.
-    fn sum_each(self, vectors: [Self::Floats; 4]) -> [f32; 4];
+    /// The sum or the maximum of each vector's lanes, in the same order for all four.
+    fn fold_each<const MAXIMUM: bool>(self, vectors: [Self::Floats; 4]) -> [f32; 4];
+    /// The low byte of each lane, then zeros.
+    fn low_bytes(self, a: Self::Ints) -> [u8; MOST_LANES];
 
     fn doubles(self, value: f64) -> Self::Doubles;
     fn to_doubles(self, a: Self::Floats) -> [Self::Doubles; 2];
@@ -166,6 +174,11 @@ pub(crate) trait Isa: Copy {
     #[inline(always)]
     fn bits(self, a: Self::Ints, shift: usize, mask: i32) -> Self::Ints {
         self.and(self.shift_right(a, shift), self.ints(mask))
+    }
+
+    #[inline(always)]
+    fn combine<const MAXIMUM: bool>(self, a: Self::Floats, b: Self::Floats) -> Self::Floats {
+        if MAXIMUM { self.max(a, b) } else { self.add(a, b) }
     }
 
     /// The low and the high four bits of each byte.
@@ -189,7 +202,7 @@ macro_rules! in_runs {
         let mut $first = 0;
         while $first < $count {
             let length = ($count - $first).min($most);
-            $crate::isa::in_runs!(@match length, $most, $length, $body, 1 2 3 4 5 6);
+            $crate::isa::in_runs!(@match length, $most, $length, $body, 1 2 3 4);
             $first += length;
         }
     };

@@ -36,7 +36,7 @@ impl Summation for Ordinary {
 
     #[inline(always)]
     fn totals<S: Isa>(isa: S, sums: [S::Floats; 4]) -> [f32; 4] {
-        isa.sum_each(sums)
+        isa.fold_each::<false>(sums)
     }
 }
 
@@ -101,7 +101,7 @@ impl<F: Float, M: Summation> Kernel for FloatPanel<'_, F, M> {
 
 /// The dot products of four rows with each input.
 #[inline(always)]
-pub fn dots<S: Isa, F: Float, M: Summation, const TOKENS: usize>(
+fn dots<S: Isa, F: Float, M: Summation, const TOKENS: usize>(
     isa: S,
     rows: &[u8],
     stride: usize,
@@ -111,31 +111,34 @@ pub fn dots<S: Isa, F: Float, M: Summation, const TOKENS: usize>(
 ) -> [[f32; 4]; TOKENS] {
     assert!(3 * stride + columns * F::BYTES <= rows.len() && inputs.iter().all(|input| columns <= input.len()));
     let mut sums = [[M::start(isa); 4]; TOKENS];
-    let (mut w, mut x) = ([isa.floats(0.0); 4], [isa.floats(0.0); TOKENS]);
+    let mut x = [isa.floats(0.0); TOKENS];
     let (mut column, whole) = (0, columns - columns % S::LANES);
     while column < whole {
         if column.is_multiple_of(STRETCH) {
-            prefetcher.step();
-        }
-        for row in 0..4 {
-            // SAFETY: a whole vector is left in the row, which the assertion has found within `rows`.
-            w[row] = unsafe { F::load(isa, rows.as_ptr().add(row * stride + column * F::BYTES)) };
+            prefetcher.step(4 * STRETCH * F::BYTES);
         }
         for token in 0..TOKENS {
-            // SAFETY: likewise for the input.
+            // SAFETY: a whole vector is left in the input, as the assertion has found.
             x[token] = unsafe { F32::load(isa, inputs[token].as_ptr().add(column).cast()) };
         }
-        add_products::<S, M, TOKENS>(isa, &mut sums, w, x);
+        for row in 0..4 {
+            // SAFETY: likewise for the row.
+            let w = unsafe { F::load(isa, rows.as_ptr().add(row * stride + column * F::BYTES)) };
+            add_products::<S, M, TOKENS>(isa, &mut sums, row, w, x);
+        }
         column += S::LANES;
     }
     if whole < columns {
-        for row in 0..4 {
-            w[row] = F::load_some(isa, &rows[row * stride + whole * F::BYTES..], columns - whole);
-        }
         for token in 0..TOKENS {
             x[token] = F32::load_some(isa, bytemuck::cast_slice(&inputs[token][whole..]), columns - whole);
         }
-        add_products::<S, M, TOKENS>(isa, &mut sums, w, x);
+        let mut w = [isa.floats(0.0); 4];
+        for row in 0..4 {
+            w[row] = F::load_some(isa, &rows[row * stride + whole * F::BYTES..], columns - whole);
+        }
+        for row in 0..4 {
+            add_products::<S, M, TOKENS>(isa, &mut sums, row, w[row], x);
+        }
     }
     let mut totals = [[0.0; 4]; TOKENS];
     for token in 0..TOKENS {
@@ -148,12 +151,11 @@ pub fn dots<S: Isa, F: Float, M: Summation, const TOKENS: usize>(
 fn add_products<S: Isa, M: Summation, const TOKENS: usize>(
     isa: S,
     sums: &mut [[M::Sum<S>; 4]; TOKENS],
-    weights: [S::Floats; 4],
+    row: usize,
+    weights: S::Floats,
     inputs: [S::Floats; TOKENS],
 ) {
-    for row in 0..4 {
-        for token in 0..TOKENS {
-            sums[token][row] = M::add(isa, sums[token][row], weights[row], inputs[token]);
-        }
+    for token in 0..TOKENS {
+        sums[token][row] = M::add(isa, sums[token][row], weights, inputs[token]);
     }
 }

@@ -10,8 +10,7 @@ mod quantized;
 
 use std::marker::PhantomData;
 
-use floats::{FloatPanel, Orderless};
-pub(crate) use floats::{Ordinary, dots};
+use floats::{FloatPanel, Orderless, Ordinary};
 use inputs::Quantizer;
 use plan::{Plan, Use};
 use quantized::QuantizedPanel;
@@ -95,8 +94,8 @@ impl<'a> Product<'a> {
         });
     }
 
-    fn each_panel(&self, member: &Member, output: &Shared<f32>, mut multiply: impl FnMut(Panel, &mut Buffer)) {
-        let [uses, padding, scratch, ..] = &mut *member.scratch();
+    fn each_panel(&self, member: &Member, output: &Shared<f32>, mut multiply: impl FnMut(Panel, &mut [Buffer; 2])) {
+        let [uses, padding, scratch @ ..] = &mut *member.scratch();
         let Plan { uses, batches } = Plan::new(self, uses);
         let Tensor { format, shape: [columns, rows, ..], strides: [stride, ..], .. } = self.weights;
         let (row_bytes, panels) = (format.row_bytes(columns).unwrap_or_default(), rows.div_ceil(PANEL_ROWS));

@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 
 use super::inputs::InputBlock;
 use super::{PANEL_ROWS, Panel};
+use crate::Format;
 use crate::format::{Quantized, Rows, TILE, Tile};
 use crate::isa::{Isa, Kernel, in_runs};
 use crate::memory::{Buffer, Prefetcher};
@@ -19,7 +20,7 @@ pub struct QuantizedPanel<'a, const BITS: u32, Q> {
     pub blocks: &'a [InputBlock],
     /// The number of inputs in `blocks`.
     pub count: usize,
-    pub scratch: &'a mut Buffer,
+    pub scratch: &'a mut [Buffer; 2],
     pub format: PhantomData<Q>,
 }
 
@@ -30,26 +31,24 @@ impl<const BITS: u32, Q: Quantized<BITS>> Kernel for QuantizedPanel<'_, BITS, Q>
         let (block, shared) = (Q::FORMAT.block().0, Q::FORMAT.interleaved_rows());
         let block_bytes = shared * Q::FORMAT.block().1;
         let stacks = PANEL_ROWS / (STACK * S::LANES);
-        let mut prefetcher = next.in_steps(stacks * columns / 32 * (1 + uses.len().div_ceil(S::BYTE_TOKENS)));
-        let all_sums = self.scratch.take::<[S::Floats; STACK]>(stacks * uses.len());
+        let mut prefetcher = next.in_steps(stacks * columns / 32 * (STACK + uses.len().div_ceil(S::BYTE_TOKENS)));
+        let [sums, tiles] = self.scratch;
+        let tiles = &mut tiles.take::<[Tile<S>; STACK]>(1)[0];
+        let all_sums = sums.take::<[S::Floats; STACK]>(stacks * uses.len());
         all_sums.fill([isa.floats(0.0); STACK]);
-        let mut tiles = [Tile::<S>::new(); STACK];
 
         for (stack, sums) in all_sums.chunks_exact_mut(uses.len()).enumerate() {
-            let mut rows = [Rows::new(bytes, 1, 0, 0); STACK];
-            for level in 0..STACK {
-                let first = &bytes[(stack * STACK + level) * S::LANES * stride..];
-                rows[level] = Rows::new(first, S::LANES / shared, columns / block * block_bytes, shared * stride);
-            }
             for (start, blocks) in (0..columns).step_by(TILE).zip(self.blocks.chunks_exact(self.count)) {
                 let width = TILE.min(columns - start);
-                for slot in 0..width / block {
-                    for level in 0..STACK {
-                        let blocks = rows[level].narrow((start / block + slot) * block_bytes, block_bytes);
-                        Q::unpack(isa, blocks, &mut tiles[level], slot);
-                    }
-                    for _ in 0..block / 32 {
-                        prefetcher.step();
+                for (level, tile) in tiles.iter_mut().enumerate() {
+                    let first = (stack * STACK + level) * S::LANES * stride + start / block * block_bytes;
+                    let (slots, count) = (width / block, S::LANES / shared);
+                    let rows = Rows::new(&bytes[first..], count, slots * block_bytes, shared * stride);
+                    for slot in 0..slots {
+                        Q::unpack(isa, rows.narrow(slot * block_bytes, block_bytes), tile, slot);
+                        for _ in 0..block / 32 {
+                            prefetcher.step(step_bytes::<S>(Q::FORMAT));
+                        }
                     }
                 }
                 in_runs!(uses.len(), S::BYTE_TOKENS, |first, TOKENS| {
@@ -57,7 +56,7 @@ impl<const BITS: u32, Q: Quantized<BITS>> Kernel for QuantizedPanel<'_, BITS, Q>
                     for token in 0..TOKENS {
                         inputs[token] = &blocks[uses[first + token].input];
                     }
-                    multiply::<S, BITS, Q, TOKENS>(isa, &tiles, width, inputs, &mut sums[first..], &mut prefetcher)
+                    multiply::<S, BITS, Q, TOKENS>(isa, tiles, width, inputs, &mut sums[first..], &mut prefetcher)
                 });
             }
         }
@@ -70,6 +69,13 @@ impl<const BITS: u32, Q: Quantized<BITS>> Kernel for QuantizedPanel<'_, BITS, Q>
             results.write(to, &row);
         }
     }
+}
+
+/// For each 32 columns there is a step in unpacking each tile, and at least one in multiplying.
+#[inline(always)]
+fn step_bytes<S: Isa>(format: Format) -> usize {
+    let (block, bytes) = format.block();
+    STACK * S::LANES * 32 * bytes / block / (STACK + 1)
 }
 
 /// Adds the products of the tiles' first `width` columns with each input to that input's sums.
@@ -85,7 +91,7 @@ fn multiply<S: Isa, const BITS: u32, Q: Quantized<BITS>, const TOKENS: usize>(
     let mut sums = [all_sums[0]; TOKENS];
     sums.copy_from_slice(&all_sums[..TOKENS]);
     for part in 0..width.min(TILE) / 32 {
-        prefetcher.step();
+        prefetcher.step(step_bytes::<S>(Q::FORMAT));
         for group in part * 32 / Q::GROUP..(part + 1) * 32 / Q::GROUP {
             let mut dots = [[isa.dot_start::<BITS>(0); STACK]; TOKENS];
             if !Q::HAS_MINIMUMS {
@@ -94,12 +100,15 @@ fn multiply<S: Isa, const BITS: u32, Q: Quantized<BITS>, const TOKENS: usize>(
                 }
             }
             for step in 0..Q::GROUP / 4 {
-                let word = group * Q::GROUP / 4 + step;
                 for token in 0..TOKENS {
-                    let values = isa.ints(inputs[token].values[word]);
+                    let values = isa.ints(inputs[token].values[group * (Q::GROUP / 4)..][step]);
                     for level in 0..STACK {
-                        dots[token][level] =
-                            isa.dot_step::<BITS>(dots[token][level], step, tiles[level].stored[word], values);
+                        dots[token][level] = isa.dot_step::<BITS>(
+                            dots[token][level],
+                            step,
+                            tiles[level].stored[group * (Q::GROUP / 4)..][step],
+                            values,
+                        );
                     }
                 }
             }
