@@ -51,6 +51,7 @@ export declare class NativePredictor {
   setSampling(sampling: Sampling): void
   setPredictedOutput(tokens: Uint32Array): void
   reset(tokens: Uint32Array, priority: number): void
+  makeRepeatable(cached: number): void
   prefill(targetBacklog: number): Promise<unknown>
   push(tokens: Uint32Array): void
   predict(demand?: LoopDemand | undefined | null): Promise<DraftedToken[]>
@@ -105,6 +106,12 @@ export interface Columns {
 export interface Counts {
   drafted: number
   accepted: number
+}
+
+export interface DeviceInfo {
+  /** `gpu`, `host`, or the instruction set of our kernels. */
+  name: string
+  bytesPerWeight: number
 }
 
 export interface DraftedToken {
@@ -162,7 +169,7 @@ export interface ModelInfo {
   batchSize: number
   sizeRatio: number
   ownCompute: boolean
-  onGpu: boolean
+  device: DeviceInfo
 }
 
 export interface ModelVocabulary {
@@ -234,7 +241,8 @@ export declare function stopLogging(): void
 export interface TargetInfo {
   vocabularySize: number
   endTokens: Array<number>
-  onGpu: boolean
+  device: DeviceInfo
+  isRecurrent: boolean
 }
 
 export type VocabularyStage =

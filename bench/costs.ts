@@ -1,20 +1,19 @@
 // Measures this machine's cost table for the replay: tsx bench/costs.ts TARGET DRAFT > costs.json
 
-import {DraftSequenceTokenPredictor} from "foretoken";
-import {type ControlledEvaluateInputItem, getLlama, type Token} from "node-llama-cpp";
+import {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence} from "foretoken";
+import {type ControlledEvaluateInputItem, getLlama, GgufInsights, readGgufFileInfo, type Token} from "node-llama-cpp";
 
 const CONTEXT = 200;
-const REPEATS = 3;
-const SIZES = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 20, 23, 24, 25, 28, 31, 32];
+const REPEATS = 7;
+const SIZES = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 13, 16, 17, 20, 24, 28, 32, 64];
 
 const [targetPath, draftPath] = process.argv.slice(2);
 if (!targetPath || !draftPath) throw new Error("Usage: costs.ts TARGET DRAFT");
 const llama = await getLlama();
-const open = async (modelPath: string) =>
-  (
-    await (await llama.loadModel({modelPath})).createContext({contextSize: 2048, threads: llama.cpuMathCores})
-  ).getSequence();
-const [targetSequence, draft] = [await open(targetPath), await open(draftPath)];
+const model = await llama.loadModel({modelPath: targetPath});
+const threads = llama.cpuMathCores;
+const targetSequence = await createSpeculativeSequence(await model.createContext({contextSize: 2048, threads}));
+const draft = await loadDraftSequence({modelPath: draftPath, contextSize: 2048, threads});
 const predictor = new DraftSequenceTokenPredictor(draft, {maxTokens: 1});
 
 let nextToken = 1000;
@@ -49,12 +48,15 @@ const drafting = await table(
   () => predictor.reset({targetSequence, stateTokens}).then(() => predictor.predictTokens()),
   (tokens) => (predictor.pushTokens(tokens), predictor.predictTokens()),
 );
-const sizeRatio = draft.model.fileInsights.modelSize / targetSequence.model.fileInsights.modelSize;
+const {modelSize, totalParameters} = model.fileInsights;
+const ofDraft = await GgufInsights.from(await readGgufFileInfo(draftPath), llama);
+const sizeRatio = Math.min(ofDraft.modelSize / modelSize, ofDraft.totalParameters / totalParameters);
 console.log(
   JSON.stringify({
     target,
     draft: drafting,
     size_ratio: Number(sizeRatio.toFixed(3)),
-    gpu: targetSequence.model.gpuLayers > 0,
+    device: model.gpuLayers > 0 ? "gpu" : targetSequence.tokenPredictor.stats.kernels,
+    bytes_per_weight: Number((modelSize / totalParameters).toFixed(2)),
   }),
 );

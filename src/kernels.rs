@@ -29,7 +29,8 @@ impl NativeKernels {
     pub fn new(env: Env, context: Object, model: Object, batch_size: u32, sequences: u32) -> napi::Result<Self> {
         let expected = Expected { model: unwrap(env, model)?, batch_size, sequences };
         // SAFETY: the caller has checked the object's class and version, and that it is not disposed.
-        let context = unsafe { HostContext::open(unwrap(env, context)?, &expected) }.map_err(napi::Error::from_reason)?;
+        let context =
+            unsafe { HostContext::open(unwrap(env, context)?, &expected) }.map_err(napi::Error::from_reason)?;
         let hook = context.hook();
         Ok(Self { context: Some(context), name: hook.name().into(), has_accelerator: hook.has_accelerator() })
     }

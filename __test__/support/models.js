@@ -4,6 +4,7 @@ import {availableParallelism, tmpdir} from "node:os";
 import {join} from "node:path";
 import envPaths from "env-paths";
 import {getLlama, LlamaLogLevel} from "node-llama-cpp";
+import "./host-variant.js";
 
 const folder = join(process.env.FORETOKEN_CACHE ?? envPaths("foretoken", {suffix: ""}).cache, "models");
 

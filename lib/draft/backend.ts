@@ -4,15 +4,16 @@ import {deviceOf, type Placement} from "../host/device.js";
 import {type Vocabulary, vocabularyOf} from "../host/vocabulary.js";
 
 /** A draft model that is ready to run, in foretoken's llama.cpp or on a sequence of the host. */
-export type Backend = ({name: "native"; sequence: NativeSequence} | {name: "host"; sequence: LlamaContextSequence}) & Placement & {
-  threads: number;
-  /** The tokens that its context holds. */
-  capacity: number;
-  batchSize: number;
-  parameters: number;
-  bytes: number;
-  vocabulary: Vocabulary;
-};
+export type Backend = ({name: "native"; sequence: NativeSequence} | {name: "host"; sequence: LlamaContextSequence}) &
+  Placement & {
+    threads: number;
+    /** The tokens that its context holds. */
+    capacity: number;
+    batchSize: number;
+    parameters: number;
+    bytes: number;
+    vocabulary: Vocabulary;
+  };
 
 export function hostBackend(sequence: LlamaContextSequence): Backend {
   const {context, model} = sequence;

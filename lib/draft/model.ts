@@ -1,10 +1,11 @@
 import type {LlamaContextSequence, SequenceEvaluateOptions, Token} from "node-llama-cpp";
 import type {Columns, NativePredictor, Question} from "../../index.js";
 import {messageOf} from "../errors.js";
-import {deviceOf} from "../host/device.js";
+import {deviceInfo, deviceOf} from "../host/device.js";
 import {GrammarCursor} from "../host/grammar.js";
 import {ContextKernels, type Lease} from "../host/kernels.js";
 import {checkVocabularies, vocabularyOf} from "../host/vocabulary.js";
+import {native} from "../native.js";
 import type {StageReplay} from "../sampling/replay.js";
 import type {Backend} from "./backend.js";
 import {DraftSequence} from "./draft-sequence.js";
@@ -55,6 +56,7 @@ export class DraftModel {
     if (backend.name === "host") checkVocabularies(vocabularyOf(target.model), backend.vocabulary);
     this.backend = backend;
     this.#lease = backend.name === "host" ? ContextKernels.of(backend.sequence.context).join("either") : undefined;
+    const kernels = this.#lease?.arithmetic.kernels ?? native.buildInfo().kernels ?? "host";
     const {totalParameters, modelSize} = target.model.fileInsights;
     const traits = {
       capacity: backend.capacity,
@@ -62,7 +64,7 @@ export class DraftModel {
       // Prompts cost by parameters and steps by bytes. Hope for the better; timings will correct it.
       sizeRatio: Math.min(backend.parameters / totalParameters, backend.bytes / modelSize) || 1,
       ownCompute: hasOwnCompute(backend, target),
-      onGpu: backend.device !== "cpu",
+      device: deviceInfo(backend.device === "cpu", kernels, backend.bytes, backend.parameters),
     };
     engine.setModel(traits, backend.name === "native" ? backend.sequence : undefined);
   }
@@ -72,8 +74,8 @@ export class DraftModel {
     this.#target = undefined;
   }
 
-  reset(target: LlamaContextSequence, options: SequenceEvaluateOptions): void {
-    this.#options = new DraftOptions(options, this.#overrides);
+  reset(target: LlamaContextSequence, options: SequenceEvaluateOptions, isRepeatable: boolean): void {
+    this.#options = new DraftOptions(options, this.#overrides, isRepeatable);
     this.#grammarOption = options.grammarEvaluationState;
     this.#grammar =
       typeof this.#grammarOption === "function" ? undefined : GrammarCursor.of(target.model, this.#grammarOption);

@@ -56,11 +56,13 @@ export class DraftOptions {
   readonly #seed: number | undefined;
   #firstPunished: string | undefined;
 
-  constructor(inherited: DraftEvaluateOptions, overrides: DraftEvaluateOptions) {
+  /** @param isRepeatable Whether the same request must get the same drafts, even without a seed. */
+  constructor(inherited: DraftEvaluateOptions, overrides: DraftEvaluateOptions, isRepeatable = false) {
     this.merged = {...inherited, ...overrides};
     // The target compares tokens for equality, so the likeliest is the best draft at any temperature.
     const draws = overrides.temperature !== undefined || overrides.seed !== undefined;
-    this.#seed = draws ? Math.floor(clamp(this.merged.seed ?? randomInt(LARGEST_INT32), 0, LARGEST_UINT32)) : undefined;
+    const seed = this.merged.seed ?? (isRepeatable ? 0 : randomInt(LARGEST_INT32));
+    this.#seed = draws ? Math.floor(clamp(seed, 0, LARGEST_UINT32)) : undefined;
   }
 
   get priority(): number {

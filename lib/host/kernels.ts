@@ -120,7 +120,10 @@ export class ContextKernels {
     const objects = nativeContextOf(this.#context);
     if (!objects) throw new Error("The context is disposed, or its native objects are not those that foretoken knows.");
     const kernels = new native.NativeKernels(objects.context, objects.model, batchSize, totalSequences);
-    objects.watch({beforeBatch: () => kernels.prepare(this.arithmetic.kernels !== "host"), afterFree: () => kernels.close()});
+    objects.watch({
+      beforeBatch: () => kernels.prepare(this.arithmetic.kernels !== "host"),
+      afterFree: () => kernels.close(),
+    });
     return kernels;
   }
 }

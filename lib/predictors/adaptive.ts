@@ -26,7 +26,10 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
     const {draftSequence, maxTokens = 31, kernels} = checkObject("options", options);
     if (draftSequence !== undefined) checkDraftSequence(draftSequence);
     checkLimit("maxTokens", checkInteger("maxTokens", maxTokens), MOST_DRAFT_TOKENS);
-    super({minTokens: 0, maxTokens, minConfidence: 0, retrieves: true, kernels}, draftSequence && new DraftModel(draftSequence));
+    super(
+      {minTokens: 0, maxTokens, minConfidence: 0, retrieves: true, kernels},
+      draftSequence && new DraftModel(draftSequence),
+    );
     this.draftSequence = draftSequence;
     this.maxTokens = maxTokens;
   }

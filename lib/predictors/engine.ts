@@ -6,8 +6,15 @@ import type {DraftSequence} from "../draft/draft-sequence.js";
 import type {DraftModel} from "../draft/model.js";
 import {checkDraftFits, isHostSequence} from "../draft/source.js";
 import {hasCode, messageOf} from "../errors.js";
-import {deviceOf} from "../host/device.js";
-import {type Arithmetic, checkKernelsOption, ContextKernels, hostArithmetic, type KernelsOption, type Lease} from "../host/kernels.js";
+import {deviceInfo, deviceOf} from "../host/device.js";
+import {
+  type Arithmetic,
+  checkKernelsOption,
+  ContextKernels,
+  hostArithmetic,
+  type KernelsOption,
+  type Lease,
+} from "../host/kernels.js";
 import {vocabularySize} from "../host/vocabulary.js";
 import {log} from "../logger.js";
 import {type LoopLink, loopLinks} from "../loop/link.js";
@@ -180,7 +187,13 @@ export abstract class EnginePredictor extends TokenPredictor {
     checkDraftFits(this.#model?.sequence, model);
     this.#arithmetic = this.#chooseKernels(target);
     const endTokens = [model.tokens.eos, model.tokens.eot].filter((token) => token !== null);
-    this.#engine.setTarget({vocabularySize: vocabularySize(model), endTokens, onGpu: !deviceOf(model).usesCpu});
+    const {modelSize, totalParameters, isRecurrent, isHybrid} = model.fileInsights;
+    this.#engine.setTarget({
+      vocabularySize: vocabularySize(model),
+      endTokens,
+      device: deviceInfo(deviceOf(model).usesCpu, this.#arithmetic.kernels, modelSize, totalParameters),
+      isRecurrent: Boolean(isRecurrent || isHybrid),
+    });
     if (this.#link?.observer === this.#engine) this.#link.observer = undefined;
     this.#target = target;
     this.#link = loopLinks.get(target);
@@ -225,12 +238,18 @@ export abstract class EnginePredictor extends TokenPredictor {
     this.#stateLength = tokens.length;
     this.#lastToken = tokens.at(-1);
     this.#timer.reset();
-    if (target) this.#model?.reset(target, evaluateOptions);
+    // Where rounding depends on the drafts, a request that should repeat its answer must repeat its drafts.
+    const {temperature = 0, seed} = evaluateOptions;
+    const isRepeatable =
+      this.#loop !== undefined && !this.#arithmetic.exact && (temperature <= 0 || seed !== undefined);
+    if (target) this.#model?.reset(target, evaluateOptions, isRepeatable);
     this.#engine.reset(tokens, this.#model?.priority ?? 0);
-    if (!target || !this.#model) return;
+    if (!target) return;
 
-    const targetBacklog = tokens.length - target.nextTokenIndex;
-    await this.#attaching;
+    const cached = target.nextTokenIndex;
+    if (this.#model) await this.#attaching;
+    if (isRepeatable && version === this.#version) this.#engine.makeRepeatable(cached);
+    if (!this.#model) return;
     await setImmediate();
     if (stops !== this.#stops && this.#loop !== undefined) {
       // The host is preloading. Erasing nothing waits for its pass, which ours would only slow down.
@@ -238,7 +257,7 @@ export abstract class EnginePredictor extends TokenPredictor {
       await target.eraseContextTokenRanges([]).catch(() => {});
     }
     const isOff = this.#whyUnsafe !== undefined || this.#link?.pauseReason !== undefined;
-    if (version === this.#version && !isOff) await this.#engine.prefill(Math.max(0, targetBacklog));
+    if (version === this.#version && !isOff) await this.#engine.prefill(Math.max(0, tokens.length - cached));
   }
 
   /** A speculative sequence has chosen for itself, and a target that does not generate with a predictor is left alone. */

@@ -23,6 +23,7 @@ pub enum Command {
     SetPriority(u32),
     SetPredictedOutput(Vec<Token>),
     Reset(Vec<Token>),
+    MakeRepeatable { cached: usize },
     Prefill { target_backlog: usize, answer: Answer },
     Push(Vec<Token>),
     Predict { demand: Demand, answer: Answer },
@@ -149,6 +150,7 @@ impl Actor {
                     self.apply(Command::SetModel(self.model.clone()));
                 }
             }
+            Command::MakeRepeatable { cached } => self.engine.make_repeatable(cached),
             Command::Prefill { target_backlog, answer } => {
                 let ticket = self.enlist(answer);
                 self.engine.prefill(ticket, target_backlog);
@@ -209,7 +211,7 @@ mod tests {
     use std::ops::Range;
     use std::sync::atomic::{AtomicBool, Ordering};
 
-    use foretoken_core::{Config, Evaluation, Retrieval};
+    use foretoken_core::{Config, Device, Evaluation, Retrieval};
     use foretoken_llama::sampling::{Candidates, Outside};
     use tokio::sync::oneshot;
     use tokio_util::sync::CancellationToken;
@@ -255,7 +257,8 @@ mod tests {
             send(Command::Predict { demand: Demand::Everything, answer: Box::new(|draft| drop(sender.send(draft))) });
             receiver.blocking_recv().expect("an answer").iter().map(|candidate| candidate.token).collect::<Vec<_>>()
         };
-        let traits = ModelTraits { capacity: 64, batch_size: 8, size_ratio: 0.1, own_compute: false, on_gpu: false };
+        let traits =
+            ModelTraits { capacity: 64, batch_size: 8, size_ratio: 0.1, own_compute: false, device: Device::Cpu };
         send(Command::SetModel(Some((flaky, traits))));
 
         assert!(request().is_empty());

@@ -77,6 +77,11 @@ impl NativePredictor {
         self.send(Command::Reset(tokens.to_vec()));
     }
 
+    #[napi]
+    pub fn make_repeatable(&self, cached: u32) {
+        self.send(Command::MakeRepeatable { cached: cached as usize });
+    }
+
     #[napi(ts_return_type = "Promise<unknown>")]
     pub fn prefill<'env>(&self, env: &'env Env, target_backlog: u32) -> napi::Result<Object<'env>> {
         self.ask(env, |answer| Command::Prefill { target_backlog: target_backlog as usize, answer })

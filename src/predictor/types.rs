@@ -1,6 +1,6 @@
 //! The plain objects that the predictor takes and gives, and their twins in the crates.
 
-use foretoken_core::{Candidate, Config, ModelTraits, Retrieval, Source, Tally, Target};
+use foretoken_core::{Candidate, Config, Device, ModelTraits, Retrieval, Source, Tally, Target};
 use foretoken_llama::sampling::{Penalty, Settings};
 use napi_derive::napi;
 
@@ -32,15 +32,29 @@ impl From<EngineConfig> for Config {
 }
 
 #[napi(object)]
+pub struct DeviceInfo {
+    /// `gpu`, `host`, or the instruction set of our kernels.
+    pub name: String,
+    pub bytes_per_weight: f64,
+}
+
+impl From<DeviceInfo> for Device {
+    fn from(DeviceInfo { name, bytes_per_weight }: DeviceInfo) -> Self {
+        Self::named(&name, bytes_per_weight)
+    }
+}
+
+#[napi(object)]
 pub struct TargetInfo {
     pub vocabulary_size: u32,
     pub end_tokens: Vec<u32>,
-    pub on_gpu: bool,
+    pub device: DeviceInfo,
+    pub is_recurrent: bool,
 }
 
 impl From<TargetInfo> for Target {
-    fn from(TargetInfo { vocabulary_size, end_tokens, on_gpu }: TargetInfo) -> Self {
-        Self { vocabulary_size, end_tokens, on_gpu }
+    fn from(TargetInfo { vocabulary_size, end_tokens, device, is_recurrent }: TargetInfo) -> Self {
+        Self { vocabulary_size, end_tokens, device: device.into(), is_recurrent }
     }
 }
 
@@ -50,17 +64,17 @@ pub struct ModelInfo {
     pub batch_size: u32,
     pub size_ratio: f64,
     pub own_compute: bool,
-    pub on_gpu: bool,
+    pub device: DeviceInfo,
 }
 
 impl From<ModelInfo> for ModelTraits {
-    fn from(ModelInfo { capacity, batch_size, size_ratio, own_compute, on_gpu }: ModelInfo) -> Self {
+    fn from(ModelInfo { capacity, batch_size, size_ratio, own_compute, device }: ModelInfo) -> Self {
         Self {
             capacity: capacity.max(2) as usize,
             batch_size: batch_size.max(1) as usize,
             size_ratio,
             own_compute,
-            on_gpu,
+            device: device.into(),
         }
     }
 }

@@ -29,19 +29,47 @@ pub enum Retrieval {
     Longest,
 }
 
+/// What computes a model. It sets the first belief about what a batch costs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Device {
+    Gpu,
+    /// A CPU on llama.cpp's kernels, where each token adds a good part of a pass.
+    Cpu,
+    /// A CPU on ours, where the arithmetic for `knee` tokens takes as long as reading the weights.
+    Kernels {
+        knee: f64,
+    },
+}
+
+impl Device {
+    /// `name` is `gpu`, `host` for llama.cpp's CPU kernels, or the instruction set of ours. The knees are fitted on
+    /// the tables in `bench/costs`. Weights wider than a byte take longer to read, but also to multiply.
+    pub fn named(name: &str, bytes_per_weight: f64) -> Self {
+        let kernels = |knee: f64| Self::Kernels { knee: knee * bytes_per_weight.clamp(0.3, 1.0) };
+        match name {
+            "gpu" => Self::Gpu,
+            "avx512-vnni" => kernels(12.0),
+            "avx-vnni" => kernels(8.0),
+            "avx2" => kernels(5.5),
+            _ => Self::Cpu,
+        }
+    }
+}
+
 /// The model that verifies drafts.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub vocabulary_size: u32,
     /// Tokens that end an answer. Nothing follows them, so they are not worth a place in a draft.
     pub end_tokens: Vec<Token>,
-    /// Sets the first belief about batch costs, which are nearly flat on a GPU.
-    pub on_gpu: bool,
+    pub device: Device,
+    /// Whether undoing a refuted draft means evaluating its accepted tokens again.
+    pub is_recurrent: bool,
 }
 
 impl Default for Target {
     fn default() -> Self {
-        Self { vocabulary_size: Token::MAX, end_tokens: Vec::new(), on_gpu: false }
+        Self { vocabulary_size: Token::MAX, end_tokens: Vec::new(), device: Device::Cpu, is_recurrent: false }
     }
 }
 
@@ -62,7 +90,7 @@ pub struct ModelTraits {
     pub size_ratio: f64,
     /// Whether it can run during the target's pass without slowing it.
     pub own_compute: bool,
-    pub on_gpu: bool,
+    pub device: Device,
 }
 
 /// What the caller of `predict` can use.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::control::{Budget, Controller, Turn, expected_gain};
+use crate::control::{Budget, Controller, Race, Turn, expected_gain};
 use crate::model::{Drafter, Purpose, Step};
 use crate::plan::{Knowledge, Plan};
 use crate::sources::{Hints, Sources};
@@ -38,6 +38,9 @@ pub struct Engine {
     state: Vec<Token>,
     sources: Sources,
     controller: Controller,
+    /// During a repeatable answer, the controller that learns from timings waits here.
+    set_aside: Option<Controller>,
+    race: Race,
     budget: Budget,
     drafter: Option<Drafter>,
     /// The latest real tokens, each with the hints that there were for it.
@@ -49,6 +52,8 @@ pub struct Engine {
     is_active: bool,
     /// Whether the model rests until its path is used up or refuted.
     is_held: bool,
+    /// Whether the model takes no part in this answer.
+    is_left_out: bool,
     stats: Stats,
 }
 
@@ -59,7 +64,9 @@ impl Engine {
             config,
             target: Target::default(),
             state: Vec::new(),
-            controller: Controller::new(false),
+            controller: Controller::new(&Target::default()),
+            set_aside: None,
+            race: Race::default(),
             budget: Budget::default(),
             drafter: None,
             recent: VecDeque::new(),
@@ -68,6 +75,7 @@ impl Engine {
             settled: VecDeque::new(),
             is_active: false,
             is_held: false,
+            is_left_out: false,
             stats: Stats::default(),
         }
     }
@@ -80,7 +88,7 @@ impl Engine {
     pub fn set_target(&mut self, target: Target) {
         self.reset(Vec::new());
         self.sources = Sources::new(self.config.retrieval);
-        self.controller = Controller::new(target.on_gpu);
+        (self.controller, self.race) = (Controller::new(&target), Race::default());
         self.target = target;
         self.set_model(None);
     }
@@ -88,10 +96,10 @@ impl Engine {
     /// Brings in a model or takes it away. The outcome of a job that is out must not be reported after this.
     pub fn set_model(&mut self, traits: Option<ModelTraits>) {
         self.drafter = traits.map(|traits| {
-            self.controller.meet_model(&traits);
+            self.learner().meet_model(&traits);
             Drafter::new(traits, self.config.max_tokens, &self.state)
         });
-        self.budget = Budget::default();
+        (self.budget, self.race.steps) = Default::default();
     }
 
     pub fn set_predicted_output(&mut self, tokens: Vec<Token>) {
@@ -111,12 +119,32 @@ impl Engine {
         self.end_prefill();
         self.stats.abandon();
         self.recent.clear();
+        if let Some(learner) = self.set_aside.take() {
+            self.controller = learner;
+        }
         self.controller.acceptance.trust.begin_answer();
         self.sources.reset(&self.state, &tokens);
         if let Some(drafter) = &mut self.drafter {
             drafter.reset(&self.state, &tokens);
         }
         (self.state, self.is_active, self.is_held) = (tokens, false, false);
+        self.is_left_out = false;
+    }
+
+    /// Makes the drafts from here to the next reset follow from the state's tokens alone: not from timings, nor from
+    /// earlier requests. That is for a target whose rounding depends on the drafts. Call it after a reset, with the
+    /// model set. The target has the first `cached` tokens in its cache, and the model reuses no more than that.
+    pub fn make_repeatable(&mut self, cached: usize) {
+        let fixed = Controller::with_fixed_costs(&self.target, self.drafter.as_ref().map(|drafter| &drafter.traits));
+        let learner = std::mem::replace(&mut self.controller, fixed);
+        self.set_aside.get_or_insert(learner);
+        self.budget = Budget::default();
+        self.sources.forget_past(&self.state);
+        if let Some(drafter) = &mut self.drafter {
+            drafter.start_over(&self.state, cached);
+            self.is_left_out =
+                self.config.min_tokens == 0 && !Budget::admits(&drafter.traits, self.target.device, self.state.len());
+        }
     }
 
     /// Lets the model evaluate the state now, if that is cheap beside the `target_backlog` tokens that
@@ -124,8 +152,10 @@ impl Engine {
     pub fn prefill(&mut self, ticket: Ticket, target_backlog: usize) {
         self.prefill.push(ticket);
         let Some(drafter) = &self.drafter else { return };
-        let is_owed = self.config.min_tokens > 0;
-        if drafter.traits.own_compute && !is_owed {
+        let is_owed = self.config.min_tokens > 0 || (self.is_repeatable() && self.uses_model());
+        if !is_owed && self.is_repeatable() {
+            self.end_prefill();
+        } else if drafter.traits.own_compute && !is_owed {
             // It catches up in the background instead.
             self.is_active = true;
             self.end_prefill();
@@ -173,13 +203,14 @@ impl Engine {
 
     /// Reports that the target took `ms` for a batch of `size` tokens: the last real one and a draft.
     pub fn verified(&mut self, size: usize, ms: f64) {
-        self.controller.observe_verification(size, ms);
+        self.learner().observe_verification(size, ms);
+        self.race.passes.observe(ms);
         self.stats.verifying_ms += ms;
     }
 
     /// Reports that the target took `ms` to undo a refuted draft.
     pub fn rolled_back(&mut self, ms: f64) {
-        self.controller.observe_rollback(ms);
+        self.learner().observe_rollback(ms);
         self.stats.verifying_ms += ms;
     }
 
@@ -192,7 +223,10 @@ impl Engine {
             Outcome::Shifted { ranges } => drafter.shift(ranges),
             Outcome::Evaluated { guesses, ms } => {
                 self.stats.drafting_ms += ms;
-                self.controller.observe_drafting(running.size, ms);
+                self.learner().observe_drafting(running.size, ms);
+                if matches!(running.purpose, Purpose::Step { .. }) && running.size <= 2 {
+                    self.race.steps.observe(ms);
+                }
                 match running.purpose {
                     _ if running.is_stale => {}
                     Purpose::Step { hinted } => self.extend_path(&hinted, &guesses, running.size),
@@ -230,8 +264,12 @@ impl Engine {
 
     fn work_on_round(&mut self) -> Option<Job> {
         let plan = self.knowledge().plan(self.round.as_ref()?.demand);
+        let (is_repeatable, uses_model) = (self.is_repeatable(), self.uses_model());
         let round = self.round.as_mut()?;
-        if let Some(drafter) = self.drafter.as_mut().filter(|_| !self.is_held) {
+        if let Some(drafter) = self.drafter.as_mut().filter(|_| uses_model && !self.is_held) {
+            if is_repeatable && drafter.running.is_some() {
+                return None;
+            }
             let (controller, backlog) = (&self.controller, drafter.backlog());
             let mut wants_step = plan.owes_step();
             if !wants_step && round.turn.is_none_or(|turn| turn == Turn::Draft) && !drafter.is_busy_with_chores() {
@@ -263,7 +301,7 @@ impl Engine {
     fn work_ahead(&mut self) -> Option<Job> {
         let drafter = self.drafter.as_ref()?;
         let is_free = drafter.traits.own_compute && drafter.running.is_none() && self.round.is_none();
-        let is_wanted = self.is_active && !self.is_held;
+        let is_wanted = self.is_active && !self.is_held && !self.is_repeatable();
         if !(is_free && is_wanted && self.knowledge().should_run_ahead(self.stats.unjudged())) {
             return None;
         }
@@ -293,6 +331,19 @@ impl Engine {
             }
             cursor = self.sources.advance(cursor, token);
         }
+    }
+
+    fn is_repeatable(&self) -> bool {
+        self.set_aside.is_some()
+    }
+
+    /// The controller that is told the timings.
+    fn learner(&mut self) -> &mut Controller {
+        self.set_aside.as_mut().unwrap_or(&mut self.controller)
+    }
+
+    fn uses_model(&self) -> bool {
+        !self.is_left_out && !(self.is_repeatable() && self.config.min_tokens == 0 && self.race.is_lost())
     }
 
     fn knowledge(&self) -> Knowledge<'_> {

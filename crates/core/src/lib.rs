@@ -29,7 +29,7 @@ mod plan;
 pub mod sources;
 mod stats;
 
-pub use config::{Config, Demand, ModelTraits, Retrieval, Target};
+pub use config::{Config, Demand, Device, ModelTraits, Retrieval, Target};
 pub use engine::{Action, Engine, Ticket};
 pub use model::{Evaluation, Guess, Job, Outcome};
 pub use stats::{Stats, Tally};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use foretoken_core::{
-    Action, Config, Demand, Engine, Guess, Job, ModelTraits, Outcome, Retrieval, Ticket, Token, common_prefix,
+    Action, Config, Demand, Device, Engine, Guess, Job, ModelTraits, Outcome, Retrieval, Ticket, Token, common_prefix,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -35,6 +35,7 @@ enum Call {
     Push(Vec<Token>),
     Predict(Demand),
     Prefill,
+    MakeRepeatable(usize),
     Stop(bool),
     Verified(usize, f64),
     ReplaceModel,
@@ -50,6 +51,7 @@ fn call() -> impl Strategy<Value = Call> {
         2 => tokens(20).prop_map(Call::Push),
         4 => prop_oneof![Just(Demand::Everything), Just(LOOP), demand].prop_map(Call::Predict),
         1 => Just(Call::Prefill),
+        1 => (0..60usize).prop_map(Call::MakeRepeatable),
         1 => any::<bool>().prop_map(Call::Stop),
         1 => (1..9usize, 0.0..200.0).prop_map(|(size, ms)| Call::Verified(size, ms)),
         1 => Just(Call::ReplaceModel),
@@ -72,7 +74,7 @@ struct Harness {
 
 impl Harness {
     fn new(config: Config, capacity: usize, own_compute: bool) -> Self {
-        let traits = ModelTraits { capacity, batch_size: 8, size_ratio: 0.05, own_compute, on_gpu: false };
+        let traits = ModelTraits { capacity, batch_size: 8, size_ratio: 0.05, own_compute, device: Device::Cpu };
         let mut engine = Engine::new(config.clone());
         engine.set_model(Some(traits));
         let (state, cache, last_draft) = Default::default();
@@ -121,6 +123,10 @@ impl Harness {
                 let ticket = self.ticket();
                 self.engine.prefill(ticket, self.state.len());
             }
+            Call::MakeRepeatable(cached) => {
+                self.engine.reset(self.state.clone());
+                self.engine.make_repeatable(cached);
+            }
             Call::Stop(until_exhausted) => self.engine.stop(until_exhausted),
             Call::Verified(size, ms) => self.engine.verified(size, ms),
             Call::ReplaceModel => {
@@ -153,7 +159,7 @@ impl Harness {
             Some(Job::Shift { excess, .. }) => Outcome::Shifted { ranges: vec![2..excess + 5, 1..3] },
             Some(Job::Evaluate(job)) => {
                 assert!(job.tokens.len() <= self.traits.capacity && job.outputs <= job.tokens.len());
-                job.erased.iter().for_each(|range| drop(self.cache.drain(range.clone())));
+                job.erase_from(&mut self.cache);
                 self.evaluated += job.tokens.len() - common_prefix(&job.tokens, &self.cache);
                 let ends = job.tokens.len() + 1 - job.outputs..=job.tokens.len();
                 let guesses = ends.map(|end| guess(&job.tokens[..end])).collect();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use foretoken_core::Device;
 use serde::Deserialize;
 
 /// Seconds by batch size. Sizes between two entries are interpolated, and larger ones cost in proportion.
@@ -11,7 +12,17 @@ pub struct Costs {
     pub draft: BTreeMap<usize, f64>,
     /// The draft's size over the target's.
     pub size_ratio: f64,
-    pub gpu: bool,
+    /// As [`Device::named`] takes it.
+    pub device: String,
+    /// The target's. The draft is taken to be Q8_0.
+    pub bytes_per_weight: f64,
+}
+
+impl Costs {
+    /// The devices of the target and the draft.
+    pub fn devices(&self) -> [Device; 2] {
+        [self.bytes_per_weight, 1.0].map(|bytes| Device::named(&self.device, bytes))
+    }
 }
 
 pub(crate) fn seconds(table: &BTreeMap<usize, f64>, size: usize) -> f64 {

@@ -32,8 +32,12 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn compare(recordings: &[Recording], costs: &Costs) {
-    let setups =
-        [("with model", Setup::adaptive(true)), ("no model", Setup::adaptive(false)), ("drop-in", Setup::drop_in())];
+    let setups = [
+        ("with model", Setup::adaptive(true)),
+        ("no model", Setup::adaptive(false)),
+        ("drop-in", Setup::drop_in()),
+        ("repeatable", Setup { is_repeatable: true, ..Setup::adaptive(true) }),
+    ];
     for (name, setup) in setups {
         let speed_up = |recording| {
             geometric_mean((0..SEEDS).map(|seed| Setup { seed, ..setup.clone() }.run(recording, costs).speed_up()))

@@ -17,30 +17,39 @@ pub struct Setup {
     pub usable: usize,
     /// Whether the answer is also given as the predicted output.
     pub knows_answer: bool,
+    /// Whether drafts must not depend on timings.
+    pub is_repeatable: bool,
     pub seed: u64,
 }
 
 impl Setup {
     /// `createSpeculativeSequence`, with or without a draft model.
     pub fn adaptive(has_model: bool) -> Self {
-        Self { config: Config::default(), has_model, usable: usize::MAX, knows_answer: false, seed: 0 }
+        Self {
+            config: Config::default(),
+            has_model,
+            usable: usize::MAX,
+            knows_answer: false,
+            is_repeatable: false,
+            seed: 0,
+        }
     }
 
     /// `DraftSequenceTokenPredictor` on the host's own loop.
     pub fn drop_in() -> Self {
         let config = Config { min_tokens: 0, max_tokens: 16, min_confidence: 0.6, retrieval: Retrieval::Off };
-        Self { config, has_model: true, usable: 1, knows_answer: false, seed: 0 }
+        Self { config, has_model: true, usable: 1, knows_answer: false, is_repeatable: false, seed: 0 }
     }
 
     pub fn run(&self, recording: &Recording, costs: &Costs) -> Run {
         let mut engine = Engine::new(self.config.clone());
-        engine.set_target(Target { on_gpu: costs.gpu, ..Target::default() });
+        engine.set_target(Target { device: costs.devices()[0], ..Target::default() });
         engine.set_model(self.has_model.then_some(ModelTraits {
             capacity: 4096,
             batch_size: 512,
             size_ratio: costs.size_ratio,
             own_compute: false,
-            on_gpu: costs.gpu,
+            device: costs.devices()[1],
         }));
         if self.knows_answer {
             engine.set_predicted_output(recording.answer.clone());
@@ -49,6 +58,9 @@ impl Setup {
         let stopwatch = Stopwatch::new(recording.answer.iter().fold(self.seed << 32, |sum, &it| sum + u64::from(it)));
         let mut machine = Machine { engine, recording, costs, cache: Vec::new(), now: 0.0, stopwatch };
         machine.engine.reset(recording.prompt.clone());
+        if self.is_repeatable {
+            machine.engine.make_repeatable(0);
+        }
         machine.engine.prefill(0, recording.prompt.len());
         machine.settle();
 
@@ -126,7 +138,7 @@ impl Machine<'_> {
                     Outcome::Shifted { ranges: vec![0..excess, excess..excess + 100] }
                 }
                 Action::Start(Job::Evaluate(job)) => {
-                    job.erased.iter().for_each(|range| drop(self.cache.drain(range.clone())));
+                    job.erase_from(&mut self.cache);
                     let size = (job.tokens.len() - common_prefix(&job.tokens, &self.cache)).max(job.outputs);
                     self.cache = job.tokens;
                     let positions = job.answer.len() + 1 - job.outputs..=job.answer.len();

@@ -1,13 +1,18 @@
 //! Decides when a model that has fallen behind the text is worth bringing back. All amounts are in
 //! single-token passes of the target.
 
-use crate::ModelTraits;
+use crate::{Device, ModelTraits};
 
 /// The share of the target's prefill time that the model's prefill may add before the first token.
 const PREFILL_SHARE: f64 = 0.1;
 /// The most that it may add on a CPU, in tokens of the target's prefill: about what drafting saves in an
 /// answer of a hundred tokens. After a longer prompt, a short answer would end later than without drafts.
+/// On our kernels drafting saves more, and a token of the prefill costs less.
 const LONGEST_CPU_PREFILL: f64 = 100.0;
+const LONGEST_PREFILL_ON_KERNELS: f64 = 300.0;
+/// The largest draft, beside its target, that can pay on llama.cpp's CPU kernels, and on anything else.
+const LARGEST_CPU_DRAFT: f64 = 0.25;
+const LARGEST_DRAFT: f64 = 0.5;
 /// The share of the time of unpredictable rounds that goes to probing an idle model.
 const PROBE_SHARE: f64 = 0.006;
 
@@ -43,8 +48,14 @@ pub struct Budget {
 impl Budget {
     /// Whether to evaluate `backlog` tokens up front, while the target has `target_backlog` to evaluate.
     pub fn allows_prefill(model: &ModelTraits, backlog: usize, target_backlog: usize) -> bool {
-        let cost = model.size_ratio * backlog as f64;
-        cost <= PREFILL_SHARE * target_backlog as f64 && (model.on_gpu || cost <= LONGEST_CPU_PREFILL)
+        model.size_ratio * backlog as f64 <= PREFILL_SHARE * target_backlog as f64 && is_short(model, backlog)
+    }
+
+    /// Whether the model takes part in a repeatable answer to a state of this length. What it has in its cache
+    /// depends on earlier requests, so that has no say.
+    pub fn admits(model: &ModelTraits, target: Device, length: usize) -> bool {
+        model.size_ratio <= if target == Device::Cpu { LARGEST_CPU_DRAFT } else { LARGEST_DRAFT }
+            && is_short(model, length)
     }
 
     /// The model's part in a round in which it would gain `gain` but for a backlog that costs `cost`. How long
@@ -72,4 +83,13 @@ impl Budget {
         }
         is_allowed
     }
+}
+
+fn is_short(model: &ModelTraits, backlog: usize) -> bool {
+    let longest = match model.device {
+        Device::Gpu => f64::INFINITY,
+        Device::Cpu => LONGEST_CPU_PREFILL,
+        Device::Kernels { .. } => LONGEST_PREFILL_ON_KERNELS,
+    };
+    model.size_ratio * backlog as f64 <= longest
 }

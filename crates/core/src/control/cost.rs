@@ -1,8 +1,10 @@
 //! Learns what a batch of each size costs.
 //!
-//! Cost is neither linear nor even monotonic: on a CPU, 8 tokens can be cheaper than 5, and on a GPU
-//! all sizes cost about the same. An answer has too few rounds to try every size, so this is a Kalman
-//! filter over the logarithms of all the costs, in which one timing moves the sizes that resemble it.
+//! Cost is neither linear nor even monotonic: on llama.cpp's CPU kernels, 8 tokens can be cheaper than 5, and
+//! on a GPU all sizes cost about the same. An answer has too few rounds to try every size, so this is a
+//! Kalman filter over the logarithms of all the costs, in which one timing moves the sizes that resemble it.
+
+use crate::Device;
 
 /// The largest size with a cost of its own. Larger batches cost in proportion.
 pub const SIZES: usize = 64;
@@ -34,43 +36,81 @@ pub struct CostCurve {
     has_timed_several: bool,
 }
 
-impl CostCurve {
-    /// The CPU's slope is on the dear side: a long draft that disappoints loses more than a short one.
-    pub fn of_target(on_gpu: bool) -> Self {
-        if on_gpu { Self::new(0.03, 0.0) } else { Self::new(0.42, 0.07) }
-    }
+/// A first belief about one size.
+struct Belief {
+    /// In single-token batches.
+    cost: f64,
+    /// The deviations of its logarithm that it shares with all sizes: for the cost of a token, for not being a
+    /// single token, and for not being a multiple of four.
+    doubts: [f64; 3],
+    /// The deviation that it shares with the sizes near it, and the one that is its own.
+    local_doubts: [f64; 2],
+}
 
-    /// A small model's ragged sizes are dearer than a large one's.
-    pub fn of_draft(on_gpu: bool) -> Self {
-        if on_gpu { Self::new(0.03, 0.0) } else { Self::new(0.42, 0.25) }
-    }
-
-    /// The first belief is that each further token adds `slope`, and a ragged size about `penalty` of its
-    /// cost. Until the first timing, costs are in units of one single-token batch.
-    fn new(slope: f64, penalty: f64) -> Self {
-        let added = |index: usize| slope * index as f64;
-        let steepness = |index: usize| added(index) / (1.0 + added(index));
-        // CPU kernels work on four tokens at once and make further passes for the rest.
-        let ragged = |index: usize| f64::from(index > 0 && index % 4 != 3) * (8.0 / (index as f64 + 1.0)).min(1.0);
-        let octave = |index: usize| (index as f64 + 1.0).log2();
-        let covariance: Vec<[f64; SIZES]> = (0..SIZES)
-            .map(|a| {
-                std::array::from_fn(|b| {
-                    0.24f64.powi(2) * steepness(a) * steepness(b)
-                        + 0.1f64.powi(2) * f64::from(a > 0 && b > 0)
-                        + 0.075f64.powi(2) * (-0.5 * (octave(a) - octave(b)).powi(2)).exp()
-                        + 0.06f64.powi(2) * ragged(a) * ragged(b)
-                        + 0.06f64.powi(2) * f64::from(a == b)
-                })
-            })
-            .collect();
+impl Belief {
+    /// Each further token adds `slope`, and a size that is no multiple of four about `penalty` of its cost:
+    /// llama.cpp's CPU kernels work on four tokens at once and make further passes for the rest.
+    fn linear(size: usize, slope: f64, penalty: f64) -> Self {
+        let added = slope * (size - 1) as f64;
+        let ragged = f64::from(size > 1 && !size.is_multiple_of(4)) * (8.0 / size as f64).min(1.0);
         Self {
-            mean: std::array::from_fn(|index| added(index).ln_1p() + penalty * ragged(index)),
+            cost: (1.0 + added) * (penalty * ragged).exp(),
+            doubts: [0.24 * added / (1.0 + added), 0.1 * f64::from(size > 1), 0.06 * ragged],
+            local_doubts: [0.075, 0.06],
+        }
+    }
+
+    /// Arithmetic hides behind the reading of the weights at first, and then takes over.
+    fn bent(size: usize, knee: f64) -> Self {
+        let (arithmetic, cost) = (size as f64 / knee, |size: usize| (size as f64 / knee).hypot(1.0));
+        Self {
+            cost: cost(size) / cost(1),
+            doubts: [0.4 * (arithmetic / cost(size)).powi(2), 0.0, 0.0],
+            local_doubts: [0.03, 0.01],
+        }
+    }
+}
+
+impl CostCurve {
+    /// On llama.cpp's CPU kernels the slope is on the dear side: a long draft that disappoints loses more than a
+    /// short one.
+    pub fn of_target(device: Device) -> Self {
+        Self::new(device, 0.07)
+    }
+
+    /// On those kernels, a small model loses more than a large one at a size that is no multiple of four.
+    pub fn of_draft(device: Device) -> Self {
+        Self::new(device, 0.25)
+    }
+
+    /// Until the first timing, costs are in units of one single-token batch.
+    fn new(device: Device, penalty: f64) -> Self {
+        let beliefs: [Belief; SIZES] = std::array::from_fn(|index| match device {
+            Device::Gpu => Belief::linear(index + 1, 0.03, 0.0),
+            Device::Cpu => Belief::linear(index + 1, 0.42, penalty),
+            Device::Kernels { knee } => Belief::bent(index + 1, knee),
+        });
+        let octave = |index: usize| (index as f64 + 1.0).log2();
+        let between = |a: usize, b: usize| {
+            let [near, own] = beliefs[a].local_doubts;
+            beliefs[a].doubts.iter().zip(beliefs[b].doubts).map(|(a, b)| a * b).sum::<f64>()
+                + near * near * (-0.5 * (octave(a) - octave(b)).powi(2)).exp()
+                + own * own * f64::from(a == b)
+        };
+        let covariance: Vec<[f64; SIZES]> = (0..SIZES).map(|a| std::array::from_fn(|b| between(a, b))).collect();
+        Self {
+            mean: beliefs.each_ref().map(|belief| belief.cost.ln()),
             first_covariance: covariance.clone(),
             covariance,
             is_measured: false,
-            has_timed_several: false,
+            // On our kernels a few tokens are cheap enough to be tried anyway.
+            has_timed_several: matches!(device, Device::Kernels { .. }),
         }
+    }
+
+    /// The first belief as a certainty, for an answer that learns nothing from timings.
+    pub fn fixed(self) -> Self {
+        Self { covariance: vec![[0.0; SIZES]; SIZES], has_timed_several: true, ..self }
     }
 
     pub fn is_measured(&self) -> bool {

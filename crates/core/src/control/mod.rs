@@ -4,15 +4,17 @@ mod acceptance;
 mod budget;
 mod cost;
 mod logistic;
+mod race;
 mod trust;
 mod value;
 
 pub use acceptance::Acceptance;
 pub(crate) use budget::{Budget, Turn};
 pub use cost::CostCurve;
+pub(crate) use race::Race;
 pub(crate) use value::Prices;
 
-use crate::{Candidate, ModelTraits};
+use crate::{Candidate, Device, ModelTraits, Target};
 
 /// The longest draft that the controller chooses by itself.
 pub(crate) const LONGEST_CHOICE: usize = cost::SIZES - 1;
@@ -22,6 +24,11 @@ const RATE: f64 = 0.15;
 
 /// The share of a line's best rate that later rounds are trusted to match.
 const LINE_RATE_SHARE: f64 = 0.92;
+
+/// A step of a small model costs more than its share of the target's size. The factor is from `bench/costs`. What
+/// launching its layers adds on a GPU, in passes of the target, is an estimate.
+const CPU_STEP_FACTOR: f64 = 1.4;
+const GPU_STEP_OVERHEAD: f64 = 0.1;
 
 pub(crate) struct Controller {
     pub acceptance: Acceptance,
@@ -38,11 +45,11 @@ pub(crate) struct Controller {
 }
 
 impl Controller {
-    pub fn new(target_on_gpu: bool) -> Self {
+    pub fn new(target: &Target) -> Self {
         Self {
             acceptance: Acceptance::default(),
-            verification: CostCurve::of_target(target_on_gpu),
-            drafting: CostCurve::of_draft(false),
+            verification: CostCurve::of_target(target.device),
+            drafting: CostCurve::of_draft(target.device),
             size_ratio: 1.0,
             rollback_ms: 0.0,
             double_steps: 0.0,
@@ -51,8 +58,24 @@ impl Controller {
         }
     }
 
+    /// One whose costs follow from the devices and the models' sizes alone. It must be told no timings.
+    pub fn with_fixed_costs(target: &Target, model: Option<&ModelTraits>) -> Self {
+        let step = |model: &ModelTraits| match model.device {
+            Device::Gpu => model.size_ratio + GPU_STEP_OVERHEAD,
+            _ => model.size_ratio * CPU_STEP_FACTOR,
+        };
+        Self {
+            verification: CostCurve::of_target(target.device).fixed(),
+            drafting: CostCurve::of_draft(model.map_or(target.device, |model| model.device)).fixed(),
+            size_ratio: model.map_or(1.0, step),
+            // No timing has set the scale, so a pass takes 1.
+            rollback_ms: f64::from(target.is_recurrent),
+            ..Self::new(target)
+        }
+    }
+
     pub fn meet_model(&mut self, traits: &ModelTraits) {
-        (self.drafting, self.size_ratio) = (CostCurve::of_draft(traits.on_gpu), traits.size_ratio);
+        (self.drafting, self.size_ratio) = (CostCurve::of_draft(traits.device), traits.size_ratio);
     }
 
     pub fn observe_verification(&mut self, size: usize, ms: f64) {

@@ -21,13 +21,22 @@ pub struct Evaluation {
     /// The model's whole context. Most of it is usually in its cache already.
     pub tokens: Vec<Token>,
     pub outputs: usize,
-    /// Cuts to make in the cache, in order, before comparing it with `tokens`.
+    /// Cuts to make in the cache, in order, before comparing it with `tokens`. One may reach past its end.
     pub erased: Vec<Range<usize>>,
     /// The answer up to the last guess, for samplers with a memory: the tokens pushed since the reset,
     /// then the drafted ones.
     pub answer: Vec<Token>,
     /// How many tokens of `answer` are real rather than drafted.
     pub settled: usize,
+}
+
+impl Evaluation {
+    /// Makes the cuts in a list of cached tokens.
+    pub fn erase_from(&self, cache: &mut Vec<Token>) {
+        for range in &self.erased {
+            cache.drain(range.start.min(cache.len())..range.end.min(cache.len()));
+        }
+    }
 }
 
 /// The model's token for one position.

@@ -81,6 +81,11 @@ impl Drafter {
         self.forget_path();
     }
 
+    /// Keeps no trace of earlier requests but the first `reusable` tokens of the state in its cache.
+    pub fn start_over(&mut self, state: &[Token], reusable: usize) {
+        self.window.start_over(state, reusable.min(state.len().saturating_sub(1)), self.traits.capacity);
+    }
+
     /// Follows a real token, which stands at `position` in the state. Returns the guess for it, if any.
     pub fn push(&mut self, token: Token, position: usize) -> Option<Guess> {
         self.window.push(token, position);

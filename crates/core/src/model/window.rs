@@ -61,6 +61,14 @@ impl Window {
         self.origins.extend(kept..new.len());
     }
 
+    /// Sees all of `state` again, with no more than its first `reusable` tokens in the cache.
+    pub fn start_over(&mut self, state: &[Token], reusable: usize, capacity: usize) {
+        (self.tokens, self.origins) = (state.to_vec(), (0..state.len()).collect());
+        self.cached.truncate(self.evaluated().min(reusable));
+        // The cache may hold more than is known here, from another user of the model.
+        self.erased.push(self.cached.len()..capacity);
+    }
+
     /// Cuts out `ranges`, which may be in any order, overlap or overshoot, and then as many of the oldest
     /// tokens as it takes to leave at most `limit`. The latest token always stays.
     pub fn shift(&mut self, mut ranges: Vec<Range<usize>>, limit: usize) {

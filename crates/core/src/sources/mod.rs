@@ -61,6 +61,11 @@ impl Sources {
         (self.place, self.form) = (Place::START, STARTING_FORM);
     }
 
+    /// Forgets the text that has left `state`.
+    pub fn forget_past(&mut self, state: &[Token]) {
+        self.retriever.forget_past(state);
+    }
+
     pub fn set_predicted_output(&mut self, tokens: Vec<Token>) {
         (self.predicted, self.place) = (PredictedOutput::new(tokens), Place::START);
     }

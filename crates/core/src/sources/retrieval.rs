@@ -37,6 +37,14 @@ impl Retriever {
         tokens[start..].iter().for_each(|&token| self.push(token));
     }
 
+    /// Forgets all text but `state`, which it is at.
+    pub fn forget_past(&mut self, state: &[Token]) {
+        if self.index.token_count() > state.len() {
+            self.index = SuffixIndex::default();
+            state.iter().for_each(|&token| self.push(token));
+        }
+    }
+
     pub fn push(&mut self, token: Token) {
         if self.mode != Retrieval::Off {
             self.index.append(token);
