@@ -6,7 +6,7 @@ import {join} from "node:path";
 import {test} from "node:test";
 import {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence, setLogger} from "foretoken";
 import {continuation, noise} from "./support/generate.js";
-import {contextOf, DRAFT, llama, modelOf, scratchFolder, sequenceOf, tiny} from "./support/models.js";
+import {contextOf, DRAFT, llama, modelOf, plainSequenceOf, scratchFolder, sequenceOf, tiny} from "./support/models.js";
 
 const PROMPT = noise(12);
 
@@ -82,7 +82,7 @@ test("an architecture that only the host has runs there, also from draftModelPat
     code: "ERR_UNSUPPORTED_MODEL",
     message: /node-llama-cpp/,
   });
-  const expected = [await continuation(await sequenceOf(t, tiny("newer")), PROMPT, 4), "host"];
+  const expected = [await continuation(await plainSequenceOf(t, tiny("newer")), PROMPT, 4), "host"];
   assert.deepEqual(await draftOn(await sequenceOf(t, tiny("newer")), await sequenceOf(t, tiny("llama"))), expected);
 
   const sequence = await createSpeculativeSequence(await contextOf(t, tiny("llama")), {draftModelPath: tiny("newer")});

@@ -6,7 +6,16 @@ import fc from "fast-check";
 import {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence, SamplerChain} from "foretoken";
 import {LlamaGrammarEvaluationState, TokenBias} from "node-llama-cpp";
 import {continuation, noise, SEED, take, warningsOf} from "./support/generate.js";
-import {contextOf, hostOnlySequenceOf, llama, modelOf, sequenceOf, SMALL, tiny} from "./support/models.js";
+import {
+  contextOf,
+  hostOnlySequenceOf,
+  llama,
+  modelOf,
+  plainSequenceOf,
+  sequenceOf,
+  SMALL,
+  tiny,
+} from "./support/models.js";
 
 const RANDOM = tiny("llama");
 const PROMPT = noise(20);
@@ -134,7 +143,7 @@ for (const [backend, open] of Object.entries(BACKENDS)) {
     });
 
     test("minConfidence ends a draft before the first doubtful token", async (t) => {
-      const reference = await sequenceOf(t, SMALL);
+      const reference = await plainSequenceOf(t, SMALL);
       const stateTokens = reference.model.tokenize(
         "1, 2, 3, 4, 5. The capital of France is Paris. The capital of Italy is",
       );
@@ -276,7 +285,7 @@ for (const [backend, open] of Object.entries(BACKENDS)) {
         const prompt = target === "padded" ? [...PROMPT, 49_279] : PROMPT;
         assert.deepEqual(
           await take(sequence.evaluate(prompt), 12),
-          await continuation(await sequenceOf(t, model), prompt, 12),
+          await continuation(await plainSequenceOf(t, model), prompt, 12),
         );
         assert.equal(tokenPredictor.stats.drafted > 0, target === "padded");
       }
@@ -304,7 +313,7 @@ for (const [backend, open] of Object.entries(BACKENDS)) {
           warnings = warningsOf(t);
           await inject(draft, state);
         }
-        assert.deepEqual(answer, await continuation(await sequenceOf(t, RANDOM), PROMPT, 30));
+        assert.deepEqual(answer, await continuation(await plainSequenceOf(t, RANDOM), PROMPT, 30));
         assert.match(tokenPredictor.stats.offReason, /disposed|injected/);
         assert.deepEqual(warnings, [tokenPredictor.stats.offReason]);
       });

@@ -57,7 +57,49 @@ test("on a CPU without AVX2, retrieval works and loading a model throws", onLinu
 test("beside the host's Vulkan build, drafts run on Vulkan", onLinuxX64, async () => {
   // ggml takes Mesa's software driver only if it is named.
   const {code, stdout, stderr} = await runNode([SCENARIO, "vulkan"], {env: {GGML_VK_VISIBLE_DEVICES: "0"}});
-  assert.deepEqual([code, stdout], [0, "true host vulkan 6\n".repeat(2)], stderr);
+  const lines = [
+    "true host vulkan 6",
+    "true host vulkan 6",
+    "true host false The model runs on vulkan.",
+    "true ours false Some layers run on vulkan.",
+    "true ours false Large batches may run on another device.",
+  ];
+  assert.deepEqual([code, stdout], [0, `${lines.join("\n")}\n`], stderr);
+});
+
+test("the kernels outlive the worker that brought them, and serve a second getLlama", onLinuxX64, async () => {
+  const {code, stdout, stderr} = await runNode([SCENARIO, "hookInWorker"]);
+  assert.deepEqual([code, stdout], [0, "1 true\n"], stderr);
+});
+
+test("process.exit in the middle of a pass on the kernels exits with its code", async () => {
+  assert.equal((await runNode([SCENARIO, "exitInPass"])).code, 7);
+});
+
+test("a disposed context leaves no thread behind", onLinux, async () => {
+  assert.equal((await runNode([SCENARIO, "freedThreads"])).stdout, "0\n");
+});
+
+test("FORETOKEN_KERNELS forces a lower instruction set, or none", onLinuxX64, async () => {
+  const under = async (env) => JSON.parse((await runNode([SCENARIO, "kernels"], {env})).stdout);
+  const lowest = await under({FORETOKEN_KERNELS: "avx2", HOST_VARIANT: "haswell"});
+  assert.deepEqual([lowest.kernels, lowest.exact, lowest.trace.length], ["avx2", true, 6]);
+  for (const [value, reason] of [
+    ["host", /FORETOKEN_KERNELS is set to host/],
+    ["sse", /must be avx512-vnni, avx-vnni, avx2 or host, but it is "sse"/],
+  ]) {
+    const {kernels, kernelsReason, exact} = await under({FORETOKEN_KERNELS: value});
+    assert.deepEqual([kernels, exact], ["host", false]);
+    assert.match(kernelsReason, reason);
+  }
+});
+
+test("a host that fails the trial keeps its own kernels, and stats says why", onLinuxX64, async () => {
+  // This build of the host repacks nothing, so its layouts cannot be tried.
+  const {stdout} = await runNode([SCENARIO, "kernels"], {env: {HOST_VARIANT: "sse42"}});
+  const {kernels, kernelsReason, trace} = JSON.parse(stdout);
+  assert.deepEqual([kernels, trace.length], ["host", 6]);
+  assert.match(kernelsReason, /This build of llama.cpp/);
 });
 
 test("without a binary, the import says what to do", async (t) => {

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import {test} from "node:test";
 import {AdaptiveTokenPredictor, createSpeculativeSequence, NgramTokenPredictor} from "foretoken";
 import {continuation, noise, take} from "./support/generate.js";
-import {contextOf, sequenceOf, tiny} from "./support/models.js";
+import {contextOf, plainSequenceOf, sequenceOf, tiny} from "./support/models.js";
 
 async function draftAfter(predictor, stateTokens, targetSequence) {
   await predictor.reset({stateTokens, targetSequence});
@@ -56,7 +56,7 @@ test("earlier turns are remembered, but no text passes to another sequence", asy
 });
 
 test("a predicted output is drafted from its start, and found again after each change", async (t) => {
-  const answer = await continuation(await sequenceOf(t, tiny("llama")), noise(8), 100);
+  const answer = await continuation(await plainSequenceOf(t, tiny("llama")), noise(8), 100);
   const sequence = await createSpeculativeSequence(await contextOf(t, tiny("llama")));
   sequence.tokenPredictor.setPredictedOutput(
     answer

@@ -5,18 +5,17 @@ import {test} from "node:test";
 import {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence} from "foretoken";
 import * as host from "node-llama-cpp";
 import {Oracle, take} from "./support/generate.js";
-import {contextOf, DRAFT, EXACT, llama, MEDIUM, modelOf, sequenceOf, SMALL} from "./support/models.js";
+import {contextOf, DRAFT, llama, MEDIUM, modelOf, plainSequenceOf, sequenceOf, SMALL} from "./support/models.js";
 
-const model = await modelOf(EXACT);
+const model = await modelOf(DRAFT);
 const STORY = "Write a story about a fox.";
 const COUNTING = "1, 2, 3, 4, 5, 6, 7, 8, 9,";
 const chatOn = (contextSequence) => new host.LlamaChatSession({contextSequence, systemPrompt: "Be helpful."});
 
 /** Runs `use` plainly and with drafts, and compares what it returns and what the sequence holds afterwards. */
 async function compare(t, use, {predictor, target = model, contextSize = 512, ...oracleOptions} = {}) {
-  const cacheType = target === model ? "F32" : "F16";
-  const options = {contextSize, experimentalKvCacheKeyType: cacheType, experimentalKvCacheValueType: cacheType};
-  const plain = await sequenceOf(t, target, options);
+  const options = {contextSize};
+  const plain = await plainSequenceOf(t, target, options);
   const texts = [];
   const expected = await use(plain, () => texts.push(plain.contextTokens));
   const tokenPredictor = predictor ?? new Oracle([...texts, plain.contextTokens], {wrongEvery: 7, ...oracleOptions});
@@ -54,7 +53,6 @@ for (const [name, options] of Object.entries(OPTIONS)) {
   });
 }
 
-// On F16, rounding can tip a close choice, so this text has none.
 for (const [name, options] of Object.entries({
   greedy: {},
   "a seed": {temperature: 0.8, seed: 7},
@@ -120,11 +118,7 @@ test("evaluateWithMetadata gives each token its own confidence and probabilities
       sequence.evaluateWithMetadata(model.tokenize(COUNTING), {confidence: true, probabilities: true}),
       12,
     );
-    return items.map(({token, confidence, probabilities}) => [
-      token,
-      confidence.toFixed(1),
-      probabilities.keys().next().value,
-    ]);
+    return items.map(({token, confidence, probabilities}) => [token, confidence, [...probabilities].slice(0, 3)]);
   });
   assert.ok(used > 4);
 });
@@ -146,7 +140,7 @@ const ENDINGS = {
 
 for (const [name, makeOptions] of Object.entries(ENDINGS)) {
   test(`${name} inside an accepted draft stops exactly there, and the next turn is right`, async (t) => {
-    const whole = await sequenceOf(t, model);
+    const whole = await plainSequenceOf(t, model);
     await chatOn(whole).prompt(makeOptions().prompt ?? STORY, {maxTokens: 20});
     const known = [...whole.contextTokens, model.tokens.eos, 500, 501];
     const use = async (sequence) => {
@@ -199,7 +193,7 @@ test("the host's own predictors get whole drafts accepted", async (t) => {
 test("with draftModelPath, a larger target's answer is the same", async (t) => {
   const prompt = "Repeat this sentence: The harbour lights went out one by one, and the boats came home.";
   const options = {maxTokens: 18};
-  const expected = await chatOn(await sequenceOf(t, MEDIUM)).prompt(prompt, options);
+  const expected = await chatOn(await plainSequenceOf(t, MEDIUM)).prompt(prompt, options);
   const sequence = await createSpeculativeSequence(await contextOf(t, MEDIUM), {draftModelPath: DRAFT});
   assert.equal(await chatOn(sequence).prompt(prompt, options), expected);
 

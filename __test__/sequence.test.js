@@ -9,7 +9,7 @@ import fc from "fast-check";
 import {createSpeculativeSequence, NgramTokenPredictor} from "foretoken";
 import {LlamaChatSession, LlamaContextSequence} from "node-llama-cpp";
 import {continuation, noise, Oracle, SEED, take, warningsOf} from "./support/generate.js";
-import {contextOf, DRAFT, scratchFolder, sequenceOf, tiny} from "./support/models.js";
+import {contextOf, DRAFT, onOurKernels, plainSequenceOf, scratchFolder, tiny} from "./support/models.js";
 
 const PROMPT = noise(24);
 
@@ -64,10 +64,12 @@ for (const [name, sequences] of [
   ["recurrent", 1],
   ["hybrid", 2],
   ["sliding-window", 1],
+  ["qwen3.5", 1],
+  ["experts", 1],
 ]) {
   test(`any use of a ${name} target in a context of ${sequences} gives plain decoding's tokens and state`, async (t) => {
     const file = join(scratchFolder(t), "state");
-    const plain = await sequenceOf(t, tiny(name), {sequences});
+    const plain = await plainSequenceOf(t, tiny(name), {sequences});
     const oracle = new Oracle([]);
     const sequence = await createSpeculativeSequence(await contextOf(t, tiny(name), {sequences}), {
       tokenPredictor: oracle,
@@ -87,7 +89,7 @@ for (const [name, sequences] of [
   });
 }
 
-for (const name of ["recurrent", "hybrid"]) {
+for (const name of ["recurrent", "hybrid", "qwen3.5"]) {
   test(`two turns of a chat on a ${name} target equal plain decoding`, async (t) => {
     const chat = async (contextSequence) => {
       const session = new LlamaChatSession({contextSequence});
@@ -97,7 +99,7 @@ for (const name of ["recurrent", "hybrid"]) {
         contextSequence.contextTokens,
       ];
     };
-    const expected = await chat(await sequenceOf(t, tiny(name)));
+    const expected = await chat(await plainSequenceOf(t, tiny(name)));
     const sequence = await createSpeculativeSequence(await contextOf(t, tiny(name)), {
       tokenPredictor: new Oracle([expected[2]], {wrongEvery: 4}),
     });
@@ -107,7 +109,7 @@ for (const name of ["recurrent", "hybrid"]) {
 }
 
 async function withKnownAnswer(t, contextOptions, makePredictor = (known) => new Oracle([known], {length: 7})) {
-  const answer = await continuation(await sequenceOf(t, tiny("llama")), PROMPT, 40);
+  const answer = await continuation(await plainSequenceOf(t, tiny("llama")), PROMPT, 40);
   const context = await contextOf(t, tiny("llama"), contextOptions);
   return {
     answer,
@@ -119,7 +121,7 @@ async function withKnownAnswer(t, contextOptions, makePredictor = (known) => new
 test("state that is saved in the middle of a draft holds none of it", async (t) => {
   const {sequence} = await withKnownAnswer(t);
   const sizes = [];
-  for (const each of [sequence, await sequenceOf(t, tiny("llama"))]) {
+  for (const each of [sequence, await plainSequenceOf(t, tiny("llama"))]) {
     const iterator = each.evaluate(PROMPT);
     await iterator.next();
     const file = join(scratchFolder(t), "state");
@@ -148,7 +150,7 @@ test("eight generations on one context each get their own text, and are batched 
     const answers = await Promise.all(sequences.map((sequence, index) => take(sequence.evaluate(prompts[index]), 30)));
     return {answers, batches, sequences};
   };
-  const plain = await runAll((context) => context.getSequence());
+  const plain = await runAll((context) => onOurKernels(context).getSequence());
   const ours = await runAll((context) => createSpeculativeSequence(context, {draftModelPath: DRAFT}));
   assert.deepEqual(ours.answers, plain.answers);
   assert.ok(ours.batches <= plain.batches + 1, `${ours.batches} batches against ${plain.batches}`);
@@ -248,7 +250,7 @@ test("a host that lacks an internal runs its stock loop, and stats says so", asy
 
   assert.deepEqual(
     await take(sequence.evaluate(PROMPT), 20),
-    await continuation(await sequenceOf(t, tiny("llama")), PROMPT, 20),
+    await continuation(await plainSequenceOf(t, tiny("llama")), PROMPT, 20),
   );
   const {loop, fallbackReason} = sequence.tokenPredictor.stats;
   assert.equal(loop, "host");

@@ -5,7 +5,17 @@ import {test} from "node:test";
 import {DraftSequenceTokenPredictor, NgramTokenPredictor} from "foretoken";
 import {LlamaChatSession} from "node-llama-cpp";
 import {continuation, noise, Oracle, take} from "./support/generate.js";
-import {contextOf, DRAFT, MEDIUM, modelOf, sequenceOf, SMALL, tiny} from "./support/models.js";
+import {
+  contextOf,
+  DRAFT,
+  MEDIUM,
+  modelOf,
+  onOurKernels,
+  plainSequenceOf,
+  sequenceOf,
+  SMALL,
+  tiny,
+} from "./support/models.js";
 
 const REPEATED = "the cat sat on the mat, ".repeat(4);
 
@@ -24,7 +34,7 @@ test("with default options the drop-in drafts, and never more than that loop can
   const prompt = sequence.model.tokenize("1, 2, 3, 4, 5, 6,");
   assert.deepEqual(
     await take(sequence.evaluate(prompt), 24),
-    await continuation(await sequenceOf(t, MEDIUM), prompt, 24),
+    await continuation(await plainSequenceOf(t, MEDIUM), prompt, 24),
   );
   const {loop, byPosition} = tokenPredictor.stats;
   assert.equal(loop, "host");
@@ -44,7 +54,7 @@ test("where that loop would change the answer, nothing is drafted and stats says
     const sequence = (await contextOf(t, model)).getSequence({tokenPredictor});
     assert.deepEqual(
       await take(sequence.evaluate(prompt, options), 10),
-      await continuation(await sequenceOf(t, model), prompt, 10, options),
+      await continuation(await plainSequenceOf(t, model), prompt, 10, options),
     );
     assert.equal(tokenPredictor.stats.drafted, 0);
     assert.match(tokenPredictor.stats.offReason, new RegExp(`${cause}.+createSpeculativeSequence`));
@@ -53,7 +63,7 @@ test("where that loop would change the answer, nothing is drafted and stats says
 
 test("drafts bring no context shift forward", async (t) => {
   const run = async (tokenPredictor) => {
-    const sequence = (await contextOf(t, SMALL, {contextSize: 256})).getSequence({tokenPredictor});
+    const sequence = onOurKernels(await contextOf(t, SMALL, {contextSize: 256})).getSequence({tokenPredictor});
     const prompt = sequence.model.tokenize(REPEATED.repeat(10)).slice(0, 248);
     return [await take(sequence.evaluate(prompt), 20), sequence.contextTokens];
   };

@@ -14,6 +14,8 @@ const model = await llama.loadModel({modelPath: targetPath});
 const threads = llama.cpuMathCores;
 const targetSequence = await createSpeculativeSequence(await model.createContext({contextSize: 2048, threads}));
 const draft = await loadDraftSequence({modelPath: draftPath, contextSize: 2048, threads});
+// Beside a target that has no loop, a predictor drafts whether that pays or not.
+const plainSequence = (await model.createContext({contextSize: 256})).getSequence();
 const predictor = new DraftSequenceTokenPredictor(draft, {maxTokens: 1});
 
 let nextToken = 1000;
@@ -45,7 +47,7 @@ const target = await table(
 );
 const drafting = await table(
   [1, 2, 3, 4, 5, 6, 8, 16, 32, 200],
-  () => predictor.reset({targetSequence, stateTokens}).then(() => predictor.predictTokens()),
+  () => predictor.reset({targetSequence: plainSequence, stateTokens}).then(() => predictor.predictTokens()),
   (tokens) => (predictor.pushTokens(tokens), predictor.predictTokens()),
 );
 const {modelSize, totalParameters} = model.fileInsights;

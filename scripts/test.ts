@@ -32,7 +32,7 @@ run("npx", ["tsc"]);
 run("cargo", ["clippy", "--workspace", "--all-targets", "--release", "--locked", "--", "--deny", "warnings"]);
 run("cargo", ["test", "--workspace", "--release", "--locked"]);
 
-smolLm("135M-Instruct-F32", "135M-Instruct-F16", "135M-Instruct-Q8_0", "360M-Instruct-F16");
+smolLm("135M-Instruct-F16", "135M-Instruct-Q8_0", "360M-Instruct-F16");
 makeTinyModels();
 const tests = readdirSync(join(root, "__test__")).filter((name) => name.endsWith(".test.js"));
 // One at a time: llama.cpp's threads spin, so two models on the same cores crawl.

@@ -15,6 +15,13 @@ export async function continuation(sequence, tokens, count, options) {
   return take(sequence.evaluate(tokens, options), count);
 }
 
+/** Tokens with their probabilities, under options with which any change in a top logit shows in those. */
+export async function trace(sequence, tokens, count, options) {
+  const sensitive = {temperature: 3, topK: 12, topP: 1, seed: 5, yieldEogToken: true, ...options};
+  const items = await take(sequence.evaluateWithMetadata(tokens, {probabilities: true}, sensitive), count);
+  return items.map(({token, probabilities}) => ({token, probabilities: [...probabilities.values()]}));
+}
+
 /** Arbitrary ordinary tokens. */
 export const noise = (length, salt = 0) =>
   Array.from({length}, (_, index) => 100 + (((index + 1) * (index + 7) * 31 + salt * 7919) % 40_009));

@@ -4,6 +4,7 @@ import {availableParallelism, tmpdir} from "node:os";
 import {join} from "node:path";
 import envPaths from "env-paths";
 import {getLlama, LlamaLogLevel} from "node-llama-cpp";
+import {ContextKernels} from "../../dist/host/kernels.js";
 import "./host-variant.js";
 
 const folder = join(process.env.FORETOKEN_CACHE ?? envPaths("foretoken", {suffix: ""}).cache, "models");
@@ -15,8 +16,6 @@ function existing(...parts) {
 }
 
 export const SMALL = existing("SmolLM2-135M-Instruct-F16.gguf");
-/** Its logits hardly depend on the size of the batch, while those of F16 move by up to 0.03. */
-export const EXACT = existing("SmolLM2-135M-Instruct-F32.gguf");
 export const DRAFT = existing("SmolLM2-135M-Instruct-Q8_0.gguf");
 export const MEDIUM = existing("SmolLM2-360M-Instruct-F16.gguf");
 export const tiny = (name) => existing("tiny", `${name}.gguf`);
@@ -39,15 +38,23 @@ export function modelOf(modelPath) {
   return models.get(modelPath);
 }
 
-/** Flash attention rounds differently for each batch size, so it is off. The context ends with the test. */
+/** The context ends with the test. */
 export async function contextOf(t, model, options = {}) {
   const loaded = typeof model === "string" ? await modelOf(model) : model;
-  const context = await loaded.createContext({contextSize: 512, flashAttention: false, ...options});
+  const context = await loaded.createContext({contextSize: 512, ...options});
   t.after(() => context.dispose());
   return context;
 }
 
 export const sequenceOf = async (...parameters) => (await contextOf(...parameters)).getSequence();
+
+export function onOurKernels(context) {
+  ContextKernels.of(context).join(true);
+  return context;
+}
+
+/** The host's plain loop on foretoken's kernels: what a sequence with drafts must equal, bit for bit. */
+export const plainSequenceOf = async (...parameters) => onOurKernels(await contextOf(...parameters)).getSequence();
 
 export function scratchFolder(t) {
   const path = mkdtempSync(join(tmpdir(), "foretoken-"));

@@ -1,5 +1,6 @@
 // Programs for process.test.js, which names one as the argument.
 
+import {once} from "node:events";
 import {readdirSync} from "node:fs";
 import {setTimeout} from "node:timers/promises";
 import {isMainThread, parentPort, Worker, workerData} from "node:worker_threads";
@@ -8,10 +9,9 @@ if (process.argv[3] === "host-first") await (await import("./models.js")).llama(
 const {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence, NgramTokenPredictor} =
   await import("foretoken");
 const {DRAFT, modelOf, SMALL, tiny} = await import("./models.js");
-const {noise, take} = await import("./generate.js");
+const {noise, take, trace} = await import("./generate.js");
 
-const contextOf = async (path, options) =>
-  (await modelOf(path)).createContext({contextSize: 512, flashAttention: false, ...options});
+const contextOf = async (path, options) => (await modelOf(path)).createContext({contextSize: 512, ...options});
 
 async function startLongDraft(targetSequence) {
   const predictor = new DraftSequenceTokenPredictor(await loadDraftSequence({modelPath: DRAFT, contextSize: 2048}), {
@@ -31,6 +31,17 @@ async function answer() {
   const sequence = await createSpeculativeSequence(await contextOf(SMALL), {tokenPredictor});
   const text = sequence.model.detokenize(await take(sequence.evaluate(sequence.model.tokenize("1, 2, 3, 4,")), 9));
   console.log(text.trim(), sequence.tokenPredictions.used);
+}
+
+async function traceOnNewLlama() {
+  const {getLlama} = await import("node-llama-cpp");
+  const llama = await getLlama({gpu: false, maxThreads: 2, logLevel: "disabled"});
+  const model = await llama.loadModel({modelPath: tiny("quantized")});
+  const sequence = await createSpeculativeSequence(await model.createContext({contextSize: 256}));
+  const {kernels, kernelsReason, exact} = sequence.tokenPredictor.stats;
+  const result = {kernels, kernelsReason, exact, trace: await trace(sequence, noise(20), 6)};
+  await llama.dispose();
+  return result;
 }
 
 const SCENARIOS = {
@@ -95,6 +106,39 @@ const SCENARIOS = {
       const isSame = String(await take(sequence.evaluate(noise(3)), 9)) === String(plain);
       console.log(isSame, tokenPredictor.stats.backend, tokenPredictor.stats.device, sequence.tokenPredictions.used);
     }
+    for (const gpuLayers of ["max", 1, 0]) {
+      const placed = await llama.loadModel({modelPath: tiny("llama"), gpuLayers});
+      const sequence = await createSpeculativeSequence(await placed.createContext({contextSize: 256}));
+      const isSame = String(await take(sequence.evaluate(noise(3)), 9)) === String(plain);
+      const {kernels, kernelsReason, exact} = sequence.tokenPredictor.stats;
+      console.log(isSame, kernels === "host" ? "host" : "ours", exact, kernelsReason);
+    }
+  },
+  async kernels() {
+    console.log(JSON.stringify(await traceOnNewLlama()));
+  },
+  /** The first to hook the host is a worker, which then ends. */
+  async hookInWorker() {
+    const worker = new Worker(new URL(import.meta.url), {workerData: "hook"});
+    const [inWorker] = await once(worker, "message");
+    await worker.terminate();
+    const traces = [inWorker, await traceOnNewLlama(), await traceOnNewLlama()];
+    console.log(new Set(traces.map((it) => JSON.stringify(it))).size, inWorker.exact);
+  },
+  async exitInPass() {
+    void (await createSpeculativeSequence(await contextOf(SMALL))).evaluateWithoutGeneratingNewTokens(noise(400));
+    await setTimeout(50);
+    process.exit(7);
+  },
+  async freedThreads() {
+    const counts = [];
+    for (let round = 0; round < 12; round++) {
+      const context = await contextOf(tiny("llama"), {threads: 2});
+      await take((await createSpeculativeSequence(context)).evaluate(noise(3)), 2);
+      await context.dispose();
+      counts.push(readdirSync("/proc/self/task").length);
+    }
+    console.log(counts.at(-1) - counts[1]);
   },
   async oldCpu() {
     const predictor = new NgramTokenPredictor({maxTokens: 1});
@@ -105,6 +149,9 @@ const SCENARIOS = {
 
 if (isMainThread) {
   await SCENARIOS[process.argv[2]]();
+} else if (workerData === "hook") {
+  parentPort.postMessage(await traceOnNewLlama(), []);
+  setInterval(() => {}, 1000);
 } else {
   await startLongDraft({model: workerData, context: {}, nextTokenIndex: 0, controlledEvaluate() {}});
   parentPort.postMessage("drafting", []);

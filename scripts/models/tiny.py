@@ -4,7 +4,8 @@ Usage: tiny.py FOLDER   They go into FOLDER/tiny, and all have SmolLM2's tokeniz
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import cycle
 from pathlib import Path
 
 import gguf
@@ -12,6 +13,22 @@ import numpy as np
 from smollm import add_tokenizer, download, save
 
 WIDTH, HEADS, LAYERS = 64, 2, 2
+# The narrowest rows that every quantized format can hold.
+WIDE = 256
+Format = gguf.GGMLQuantizationType
+# Those that foretoken's kernels multiply, then some that they leave to llama.cpp, which repacks the last three.
+FORMATS = [Format[name] for name in "Q8_0 Q4_0 Q5_0 Q4_K Q5_K Q6_K F16 BF16 Q3_K Q5_1 Q2_K IQ4_NL MXFP4".split()]
+# Attention comes first in a layer, so the experts get the last three of each seven.
+EXPERT_FORMATS = [Format[name] for name in "Q8_0 F16 F16 F16 Q4_K Q4_0 Q6_K Q8_0 F16 F16 F16 MXFP4 Q3_K F16".split()]
+# Where the F16 factors are in a block, for the formats that the gguf package cannot quantize to, and their ratios.
+FACTORS = {
+    Format.Q2_K: {80: 1, 82: 1.5},
+    Format.Q3_K: {108: 1},
+    Format.Q4_K: {0: 1, 2: 7.5},
+    Format.Q5_K: {0: 1, 2: 15.5},
+    Format.Q6_K: {208: 1},
+    Format.IQ4_NL: {0: 1},
+}
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -40,6 +57,56 @@ def embedder(writer: gguf.GGUFWriter) -> list[Shapes]:
 def sliding_window(writer: gguf.GGUFWriter) -> list[Shapes]:
     writer.add_sliding_window(16)
     return [FEED_FORWARD | ATTENTION | HEAD_NORMS | norms("post_attention", "post_ffw")] * LAYERS
+
+
+def soft_cap(writer: gguf.GGUFWriter) -> list[Shapes]:
+    writer.add_sliding_window(16)
+    writer.add_attn_logit_softcapping(2.0)
+    return [FEED_FORWARD | ATTENTION | norms("post_attention", "post_ffw")] * LAYERS
+
+
+def wide(layer: Shapes) -> Shapes:
+    return {name: tuple(WIDE if size == WIDTH else size for size in shape) for name, shape in layer.items()}
+
+
+def quantized(writer: gguf.GGUFWriter) -> list[Shapes]:
+    return [wide(layer) for layer in llama(writer)]
+
+
+def experts(writer: gguf.GGUFWriter) -> list[Shapes]:
+    count = 5
+    writer.add_expert_count(count)
+    writer.add_expert_used_count(2)
+    writer.add_head_count_kv(1)
+    layer = wide(norms("attn", "ffn") | ATTENTION) | {f"attn_{name}.weight": (WIDE // HEADS, WIDE) for name in "kv"}
+    layer |= {f"ffn_{name}_exps.weight": (count, WIDE, WIDE) for name in ["gate", "up", "down"]}
+    return [layer | {"ffn_gate_inp.weight": (count, WIDE)}] * LAYERS
+
+
+def delta_net(writer: gguf.GGUFWriter) -> list[Shapes]:
+    """Qwen3.5: a layer of gated delta net, then one of gated attention."""
+    state, key_heads, value_heads, kernel = 16, 2, 4, 4
+    inner, mixed = state * value_heads, state * (2 * key_heads + value_heads)
+    writer.add_ssm_conv_kernel(kernel)
+    writer.add_ssm_inner_size(inner)
+    writer.add_ssm_state_size(state)
+    writer.add_ssm_time_step_rank(value_heads)
+    writer.add_ssm_group_count(key_heads)
+    writer.add_uint32(f"{writer.arch}.full_attention_interval", 2)
+    writer.add_rope_dimension_sections([6, 5, 5, 0])
+    common = norms("attn", "post_attention") | dense("ffn_gate", "ffn_up", "ffn_down")
+    linear = {
+        "attn_qkv.weight": (mixed, WIDTH),
+        "attn_gate.weight": (inner, WIDTH),
+        "ssm_conv1d.weight": (mixed, kernel),
+        "ssm_dt.bias": (value_heads,),
+        "ssm_a": (value_heads,),
+        "ssm_alpha.weight": (value_heads, WIDTH),
+        "ssm_beta.weight": (value_heads, WIDTH),
+        "ssm_out.weight": (WIDTH, inner),
+    }
+    gated = ATTENTION | HEAD_NORMS | {"attn_q.weight": (2 * WIDTH, WIDTH)}
+    return [common | linear | norms("ssm", width=state), common | gated]
 
 
 def newer(writer: gguf.GGUFWriter) -> list[Shapes]:
@@ -91,6 +158,23 @@ def weights(name: str, shape: tuple[int, ...]) -> np.ndarray:
     return values * np.float32((8 if name == "output.weight" else 1) / shape[-1] ** 0.5)
 
 
+def stored_as(values: np.ndarray, kind: Format) -> np.ndarray:
+    """The values in that format, or where the gguf package cannot do that, random blocks of the same spread."""
+    if kind not in FACTORS:
+        return gguf.quantize(values, kind)
+    length, size = gguf.GGML_QUANT_SIZES[kind]
+    rng = np.random.default_rng(values.flat[:4].view(np.uint32))
+    blocks = rng.integers(0, 256, (values.size // length, size), dtype=np.uint8)
+
+    def scale(factor: float) -> None:
+        for at, ratio in FACTORS[kind].items():
+            blocks[:, at : at + 2] = np.float16([factor * ratio]).view(np.uint8)
+
+    scale(1)
+    scale(values.std() / gguf.dequantize(blocks, kind).std())
+    return blocks.reshape(*values.shape[:-1], -1)
+
+
 def write(
     path: Path,
     source: Path,
@@ -98,20 +182,32 @@ def write(
     layers: Callable[[gguf.GGUFWriter], list[Shapes]],
     edit_tokens: Callable[[list[str]], list[str]] = list,
     split_max_tensors: int = 0,
+    formats: Sequence[Format] = (),
+    is_decoded: bool = False,
 ) -> None:
+    """With `formats` the model is wide, and its matrices take them in turn. `is_decoded` stores those as F32."""
+    width, turns = WIDE if formats else WIDTH, cycle(formats)
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=split_max_tensors)
     writer.add_block_count(LAYERS)
     writer.add_context_length(4096)
-    writer.add_embedding_length(WIDTH)
-    writer.add_feed_forward_length(WIDTH)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(width)
     writer.add_head_count(HEADS)
     writer.add_layer_norm_rms_eps(1e-5)
     size = add_tokenizer(writer, source, edit_tokens)
-    shapes = {"token_embd.weight": (size, WIDTH), "output.weight": (size, WIDTH)}
-    shapes |= norms("token_embd" if architecture == "lfm2" else "output")
+    shapes = {"token_embd.weight": (size, width), "output.weight": (size, width)}
+    if architecture == "gemma2":
+        del shapes["output.weight"]
+    shapes |= norms("token_embd" if architecture == "lfm2" else "output", width=width)
     shapes |= {f"blk.{index}.{name}": shape for index, layer in enumerate(layers(writer)) for name, shape in layer.items()}
     for name, shape in shapes.items():
-        writer.add_tensor(name, weights(name, shape))
+        values, kind = weights(name, shape), None
+        if formats and len(shape) > 1 and shape[-2] % 8 == 0:
+            kind = next(turns) if name.startswith("blk.") else Format.Q8_0
+            values = stored_as(values, kind)
+            if is_decoded:
+                values, kind = gguf.dequantize(values, kind), None
+        writer.add_tensor(name, values, raw_dtype=kind)
     save(writer, path)
 
 
@@ -138,4 +234,9 @@ if __name__ == "__main__":
     write(folder / "hybrid.gguf", tokenizer, "lfm2", hybrid)
     write(folder / "sliding-window.gguf", tokenizer, "gemma3", sliding_window)
     write(folder / "newer.gguf", tokenizer, "maion-coder", newer)
+    write(folder / "soft-cap.gguf", tokenizer, "gemma2", soft_cap)
+    write(folder / "qwen3.5.gguf", tokenizer, "qwen35", delta_net)
+    for name, layers, formats in [("quantized", quantized, FORMATS), ("experts", experts, EXPERT_FORMATS)]:
+        write(folder / f"{name}.gguf", tokenizer, "llama", layers, formats=formats)
+        write(folder / f"{name}-decoded.gguf", tokenizer, "llama", layers, formats=formats, is_decoded=True)
     write_lora(folder / "lora.gguf")

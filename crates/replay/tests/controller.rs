@@ -134,6 +134,25 @@ fn a_right_model_as_slow_as_the_target_is_left_alone_whatever_its_size_says() {
 }
 
 #[test]
+fn a_repeatable_answer_has_the_same_drafts_under_any_timings_and_does_not_lose() {
+    for recording in recordings() {
+        let run =
+            |seed, name| Setup { seed, is_repeatable: true, ..Setup::adaptive(true) }.run(&recording, &costs(name));
+        for (seed, name) in [(1, "cpu"), (2, "cpu-steep"), (3, "cpu-many-cores")] {
+            assert_eq!(run(seed, name).stats.by_position, run(0, "cpu").stats.by_position);
+            assert_above(run(seed, name).speed_up(), if name == "cpu-steep" { 0.95 } else { 0.97 });
+        }
+    }
+}
+
+#[test]
+fn in_a_repeatable_answer_the_clock_switches_off_a_model_that_clearly_loses() {
+    let slow = Costs { draft: costs("cpu").target, ..costs("cpu") };
+    let run = Setup { is_repeatable: true, ..Setup::adaptive(true) }.run(&novel_text(400, |_| true), &slow);
+    assert_above(run.speed_up_after(60), 0.999);
+}
+
+#[test]
 fn the_users_bounds_hold_against_the_controller() {
     let mut setup = Setup::drop_in();
     (setup.usable, setup.config.min_tokens, setup.config.max_tokens) = (usize::MAX, 2, 5);

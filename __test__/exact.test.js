@@ -1,0 +1,129 @@
+// On foretoken's kernels, logits are right, and the same bit for bit whatever was drafted.
+
+import assert from "node:assert/strict";
+import {test} from "node:test";
+import {createSpeculativeSequence} from "foretoken";
+import {getLlama, LlamaLogLevel} from "node-llama-cpp";
+import {noise, Oracle, trace} from "./support/generate.js";
+import {contextOf, DRAFT, modelOf, plainSequenceOf, sequenceOf, SMALL, tiny} from "./support/models.js";
+
+const cache = (type) => ({experimentalKvCacheKeyType: type, experimentalKvCacheValueType: type});
+
+/** Compares plain decoding on one thread with drafts of several lengths, some of them refuted, on two. */
+async function compare(t, path, contextOptions, {prompt, count, ...options}) {
+  const expected = await trace(await plainSequenceOf(t, path, {...contextOptions, threads: 1}), prompt, count, options);
+  const known = [...prompt, ...expected.map(({token}) => token)];
+  for (const oracleOptions of [
+    {length: 3, wrongEvery: 5},
+    {length: 14, wrongEvery: 23},
+  ]) {
+    const tokenPredictor = new Oracle([known], oracleOptions);
+    const sequence = await createSpeculativeSequence(await contextOf(t, path, contextOptions), {tokenPredictor});
+    assert.deepEqual(await trace(sequence, prompt, count, options), expected);
+    const {used, refuted} = sequence.tokenPredictions;
+    assert.ok(used > count / 4 && refuted > 0, `${used} used, ${refuted} refuted`);
+  }
+}
+
+for (const flashAttention of [true, false]) {
+  const setting = `flash attention ${flashAttention ? "on" : "off"}`;
+
+  // The cache of a window has 256 cells with this batch size, and the host takes other paths from 512 on.
+  const long = {prompt: noise(490), count: 70};
+  for (const name of ["quantized", "experts", "sliding-window", "soft-cap", "hybrid", "qwen3.5", "recurrent"]) {
+    test(`a ${name} target is exact past 512 tokens, with ${setting}`, (t) =>
+      compare(t, tiny(name), {contextSize: 1024, batchSize: 32, flashAttention}, long));
+  }
+
+  test(`a real model is exact, with ${setting}`, (t) =>
+    compare(t, DRAFT, {flashAttention}, {prompt: noise(30), count: 40}));
+
+  test(`tokens that fill the gaps of a context shift are exact, with ${setting}`, (t) => {
+    const contextShift = {size: 30, strategy: () => [20, 90, 150].map((start) => ({start, end: start + 10}))};
+    return compare(
+      t,
+      tiny("quantized"),
+      {contextSize: 256, flashAttention},
+      {prompt: noise(240), count: 90, contextShift},
+    );
+  });
+}
+
+for (const type of ["Q8_0", "Q4_0", "BF16", "F32"]) {
+  test(`a sliding window in a ${type} cache is exact past its wrap`, (t) =>
+    compare(
+      t,
+      tiny("sliding-window"),
+      {batchSize: 32, flashAttention: true, ...cache(type)},
+      {prompt: noise(230), count: 70},
+    ));
+}
+
+test("more threads than heads, and than cores, give the same bits", async (t) => {
+  const llama = await getLlama({gpu: false, maxThreads: 5, logLevel: LlamaLogLevel.disabled});
+  const model = await llama.loadModel({modelPath: tiny("experts")});
+  assert.deepEqual(
+    await trace(await plainSequenceOf(t, model, {threads: 5}), noise(40), 3),
+    await trace(await plainSequenceOf(t, tiny("experts"), {threads: 1}), noise(40), 3),
+  );
+});
+
+/** Some logits at each position of a text. */
+async function logitsOf(sequence, tokens) {
+  const filter = {tokens: noise(60, 9)};
+  const results = await sequence.controlledEvaluate(tokens.map((token) => [token, {generateNext: {logits: {filter}}}]));
+  return results.flatMap(({next}) => filter.tokens.map((token) => next.logits.get(token)));
+}
+
+/** The median distance from the reference, on our kernels and on the host's. */
+async function errors(t, path, referencePath, tokens, options) {
+  const reference = await logitsOf(
+    await sequenceOf(t, referencePath, {flashAttention: false, ...cache("F32")}),
+    tokens,
+  );
+  const error = async (sequence) => {
+    const distances = (await logitsOf(sequence, tokens)).map((logit, index) => Math.abs(logit - reference[index]));
+    return distances.toSorted((a, b) => a - b)[distances.length >> 1];
+  };
+  return [await error(await plainSequenceOf(t, path, options)), await error(await sequenceOf(t, path, options))];
+}
+
+const TEXT = [
+  "The harbour master walked the quay at dawn and counted the boats that had not come home. There were three.",
+  "def mean(values):\n    return sum(values) / len(values)\n\nprint(mean([2, 4, 9]))",
+  "Water boils at a lower temperature on a mountain, because the air above it presses down less.",
+  "A train leaves at 9:40 and takes 2 hours and 35 minutes, so it arrives at a quarter past twelve.",
+].join("\n\n");
+
+/** Both round the inputs of a Q8_0 product alike, so their errors are two draws from nearly one distribution. */
+const CHANCE = 1.1;
+
+for (const flashAttention of [true, false]) {
+  test(`Q8_0 logits are as close to those of F16 weights as the host's, with flash attention ${flashAttention}`, async (t) => {
+    const [ours, hosts] = await errors(t, DRAFT, SMALL, (await modelOf(SMALL)).tokenize(TEXT), {flashAttention});
+    t.diagnostic(`${ours} against ${hosts}`);
+    assert.ok(ours <= CHANCE * hosts, `${ours} against ${hosts}`);
+  });
+}
+
+for (const [name, options] of [
+  ["quantized", {}],
+  ["experts", {}],
+  ["quantized", {flashAttention: true, ...cache("Q8_0")}],
+  ["quantized", {flashAttention: true, ...cache("Q4_0")}],
+]) {
+  test(`a ${name} model with ${JSON.stringify(options)} is as close to its weights in F32 as on the host`, async (t) => {
+    const [ours, hosts] = await errors(t, tiny(name), tiny(`${name}-decoded`), noise(60), options);
+    t.diagnostic(`${ours} against ${hosts}`);
+    assert.ok(ours <= CHANCE * hosts, `${ours} against ${hosts}`);
+  });
+}
+
+for (const name of ["sliding-window", "soft-cap", "hybrid", "qwen3.5", "recurrent"]) {
+  test(`a ${name} model in F32 gives the host's logits`, async (t) => {
+    for (const flashAttention of [true, false]) {
+      const [ours] = await errors(t, tiny(name), tiny(name), noise(40), {flashAttention});
+      assert.ok(ours < 0.01, String(ours));
+    }
+  });
+}
