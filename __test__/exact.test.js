@@ -95,14 +95,10 @@ const TEXT = [
   "A train leaves at 9:40 and takes 2 hours and 35 minutes, so it arrives at a quarter past twelve.",
 ].join("\n\n");
 
-/** Both round the inputs of a Q8_0 product alike, so their errors are two draws from nearly one distribution. */
-const CHANCE = 1.1;
-
 for (const flashAttention of [true, false]) {
   test(`Q8_0 logits are as close to those of F16 weights as the host's, with flash attention ${flashAttention}`, async (t) => {
     const [ours, hosts] = await errors(t, DRAFT, SMALL, (await modelOf(SMALL)).tokenize(TEXT), {flashAttention});
-    t.diagnostic(`${ours} against ${hosts}`);
-    assert.ok(ours <= CHANCE * hosts, `${ours} against ${hosts}`);
+    assert.ok(ours <= hosts, `${ours} against ${hosts}`);
   });
 }
 
@@ -114,8 +110,8 @@ for (const [name, options] of [
 ]) {
   test(`a ${name} model with ${JSON.stringify(options)} is as close to its weights in F32 as on the host`, async (t) => {
     const [ours, hosts] = await errors(t, tiny(name), tiny(`${name}-decoded`), noise(60), options);
-    t.diagnostic(`${ours} against ${hosts}`);
-    assert.ok(ours <= CHANCE * hosts, `${ours} against ${hosts}`);
+    // A coarse cache makes most of both errors, which are then two draws from one distribution.
+    assert.ok(ours <= (options.flashAttention ? 1.2 : 1) * hosts, `${ours} against ${hosts}`);
   });
 }
 

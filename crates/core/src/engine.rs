@@ -204,7 +204,7 @@ impl Engine {
     /// Reports that the target took `ms` for a batch of `size` tokens: the last real one and a draft.
     pub fn verified(&mut self, size: usize, ms: f64) {
         self.learner().observe_verification(size, ms);
-        self.race.passes.observe(ms);
+        self.race.observe_pass(size, ms / self.controller.pass_cost(size));
         self.stats.verifying_ms += ms;
     }
 
@@ -224,7 +224,7 @@ impl Engine {
             Outcome::Evaluated { guesses, ms } => {
                 self.stats.drafting_ms += ms;
                 self.learner().observe_drafting(running.size, ms);
-                if matches!(running.purpose, Purpose::Step { .. }) && running.size <= 2 {
+                if matches!(running.purpose, Purpose::Step { .. }) {
                     self.race.steps.observe(ms);
                 }
                 match running.purpose {

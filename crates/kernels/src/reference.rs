@@ -121,13 +121,16 @@ pub fn random_numbers(format: Format, count: usize, rng: &mut fastrand::Rng) -> 
     data
 }
 
-/// A multiple of 32 random inputs that rounding to bytes leaves as they are, so that products can be held tightly.
+/// Random inputs that rounding to bytes leaves as they are, so that products can be held tightly: each four of them
+/// have a largest one of the size that their 32 have.
 pub fn random_inputs(count: usize, rng: &mut fastrand::Rng) -> Vec<f32> {
     let mut inputs = vec![0.0; count];
     for part in inputs.chunks_mut(32) {
         let scale = rng.f32() / 127.0;
         part.fill_with(|| scale * f32::from(rng.i8(-127..)));
-        part[rng.usize(..part.len())] = scale * if rng.bool() { 127.0 } else { -127.0 };
+        for four in part.chunks_mut(4) {
+            four[rng.usize(..four.len())] = scale * if rng.bool() { 127.0 } else { -127.0 };
+        }
     }
     inputs
 }

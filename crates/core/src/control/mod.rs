@@ -97,9 +97,14 @@ impl Controller {
 
     /// Moves the going rate towards that of a round that offered `draft` after `drafting` passes of work.
     pub fn observe_round(&mut self, draft: &[Candidate], drafting: f64) {
-        let passes = self.verification.expected(draft.len() + 1) / self.verification.expected(1) + drafting;
+        let passes = self.pass_cost(draft.len() + 1) + drafting;
         self.tokens += RATE * (1.0 + expected_gain(draft) - self.tokens);
         self.passes += RATE * (passes - self.passes);
+    }
+
+    /// What a batch of the target costs, in its single-token passes.
+    pub fn pass_cost(&self, size: usize) -> f64 {
+        self.verification.expected(size) / self.verification.expected(1)
     }
 
     /// What a batch of the draft model costs, in single-token passes of the target.
@@ -127,10 +132,7 @@ impl Controller {
         let (mut tokens, mut rate) = (1.0, self.rate());
         for (reach, size) in reaches(line).zip(2..=longest + 1) {
             tokens += reach;
-            rate = rate.max(
-                LINE_RATE_SHARE * tokens
-                    / (self.verification.expected(size) / single + step * drafted.min(size - 1) as f64),
-            );
+            rate = rate.max(LINE_RATE_SHARE * tokens / (self.pass_cost(size) + step * drafted.min(size - 1) as f64));
         }
         Prices {
             verification: (1..=longest + 1).map(|size| rate * self.verification.hopeful(size) / single).collect(),

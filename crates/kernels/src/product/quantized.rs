@@ -5,7 +5,7 @@
 
 use std::marker::PhantomData;
 
-use super::inputs::InputBlock;
+use super::inputs::{InputBlock, Outlier, has_outlier};
 use super::{PANEL_ROWS, Panel};
 use crate::Format;
 use crate::format::{Quantized, Rows, TILE, Tile};
@@ -122,6 +122,18 @@ fn multiply<S: Isa, const BITS: u32, Q: Quantized<BITS>, const TOKENS: usize>(
                         sums[level] = isa.mul_add(tiles[level].minimums[part], factor, sums[level]);
                     }
                 }
+            }
+        }
+    }
+    if has_outlier(BITS) {
+        for token in 0..TOKENS {
+            let Outlier { word, values, scale, correction } = inputs[token].outlier;
+            for level in 0..STACK {
+                let (tile, word) = (&tiles[level], word as usize % (TILE / 4));
+                let dot =
+                    isa.dot_step::<BITS>(isa.dot_start::<BITS>(correction), 7, tile.stored[word], isa.ints(values));
+                let scale = isa.mul(tile.scales[4 * word / Q::GROUP], isa.floats(scale));
+                sums[token][level] = isa.mul_add(isa.to_floats(dot.sum), scale, sums[token][level]);
             }
         }
     }
