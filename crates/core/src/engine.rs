@@ -204,7 +204,8 @@ impl Engine {
     /// Reports that the target took `ms` for a batch of `size` tokens: the last real one and a draft.
     pub fn verified(&mut self, size: usize, ms: f64) {
         self.learner().observe_verification(size, ms);
-        self.race.observe_pass(size, ms / self.controller.pass_cost(size));
+        // The table is trusted for small batches only, so this errs in the model's favour.
+        self.race.passes.observe(ms / self.controller.pass_cost(size.min(4)));
         self.stats.verifying_ms += ms;
     }
 

@@ -9,7 +9,7 @@ const EVIDENCE: u32 = 6;
 
 #[derive(Default)]
 pub struct Race {
-    passes: Fastest,
+    pub passes: Fastest,
     pub steps: Fastest,
 }
 
@@ -30,13 +30,6 @@ impl Fastest {
 }
 
 impl Race {
-    /// `single_ms` is what the cost table makes of a timing for a batch of `size`. It is trusted for small ones only.
-    pub fn observe_pass(&mut self, size: usize, single_ms: f64) {
-        if size <= 4 {
-            self.passes.observe(single_ms);
-        }
-    }
-
     pub fn is_lost(&self) -> bool {
         self.steps.known().zip(self.passes.known()).is_some_and(|(step, pass)| step > LOSING_SHARE * pass)
     }
