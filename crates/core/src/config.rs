@@ -49,8 +49,8 @@ impl Device {
         match name {
             "gpu" => Self::Gpu,
             "avx512-vnni" => kernels(12.0),
-            "avx-vnni" => kernels(8.0),
-            "avx2" => kernels(5.5),
+            "avx-vnni" => kernels(6.5),
+            "avx2" => kernels(4.2),
             _ => Self::Cpu,
         }
     }
