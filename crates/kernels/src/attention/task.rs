@@ -117,10 +117,8 @@ impl Layout<'_> {
                 next.fetch_half();
                 in_runs!(self.count, S::FLOAT_TOKENS, |first, QUERIES| {
                     let first = nth * self.count + first;
-                    let products = multiply_keys::<S, QUERIES>(isa, tile, &copies[first * vectors..]);
-                    for query in 0..QUERIES {
-                        scores[(first + query) * self.tiles.len() + number] = products[query];
-                    }
+                    let scores = &mut scores[first * self.tiles.len() + number..];
+                    multiply_keys::<S, QUERIES>(isa, tile, &copies[first * vectors..], scores, self.tiles.len())
                 });
             }
         }
@@ -224,14 +222,16 @@ impl NextTile {
     }
 }
 
-/// The products of the first few of `queries` with the keys of a tile.
+/// Multiplies the first few of `queries` with the keys of a tile. Their scores are `stride` apart.
 #[inline(always)]
 fn multiply_keys<S: Isa, const QUERIES: usize>(
     isa: S,
     keys: &[[S::Floats; CELLS]],
     queries: &[S::Floats],
-) -> [[f32; CELLS]; QUERIES] {
-    let (mut rows, mut products) = ([queries; QUERIES], [[0.0; CELLS]; QUERIES]);
+    scores: &mut [[f32; CELLS]],
+    stride: usize,
+) {
+    let mut rows = [queries; QUERIES];
     for query in 0..QUERIES {
         rows[query] = &queries[query * keys.len()..][..keys.len()];
     }
@@ -246,10 +246,9 @@ fn multiply_keys<S: Isa, const QUERIES: usize>(
             }
         }
         for query in 0..QUERIES {
-            products[query][4 * four..][..4].copy_from_slice(&isa.fold_each::<false>(sums[query]));
+            scores[query * stride][4 * four..][..4].copy_from_slice(&isa.fold_each::<false>(sums[query]));
         }
     }
-    products
 }
 
 /// Adds two vectors of a tile's values, under each query's weights, to that query's sums, which are `stride` apart.
