@@ -1,6 +1,7 @@
 // On foretoken's kernels, logits are right, and the same bit for bit whatever was drafted.
 
 import assert from "node:assert/strict";
+import {availableParallelism} from "node:os";
 import {test} from "node:test";
 import {createSpeculativeSequence} from "foretoken";
 import {getLlama, LlamaLogLevel} from "node-llama-cpp";
@@ -59,13 +60,15 @@ for (const type of ["Q8_0", "Q4_0", "BF16", "F32"]) {
     ));
 }
 
-test("more threads than heads, and than cores, give the same bits", async (t) => {
-  const llama = await getLlama({gpu: false, maxThreads: 5, logLevel: LlamaLogLevel.disabled});
+test("a context with more threads than there are cores computes on the cores, with the same bits", async (t) => {
+  const llama = await getLlama({gpu: false, maxThreads: 0, logLevel: LlamaLogLevel.disabled});
   const model = await llama.loadModel({modelPath: tiny("experts")});
+  const sequence = await plainSequenceOf(t, model, {threads: availableParallelism() + 3});
   assert.deepEqual(
-    await trace(await plainSequenceOf(t, model, {threads: 5}), noise(40), 3),
+    await trace(sequence, noise(40), 3),
     await trace(await plainSequenceOf(t, tiny("experts"), {threads: 1}), noise(40), 3),
   );
+  assert.ok(sequence.context.currentThreads <= availableParallelism());
 });
 
 /** Some logits at each position of a text. */

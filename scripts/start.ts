@@ -26,12 +26,14 @@ const setup = {
 };
 console.log(`\n> ${printable(text)}`);
 
-const speeds = [];
+const results = [];
 for (const arm of [ARMS.plain, ARMS.foretoken]) {
   console.log(`\n--- ${arm.label} ---`);
-  speeds.push(tokensPerSecond(await arm.run(setup, text)));
+  results.push(await arm.run(setup, text));
   console.log();
 }
-const [plain = NaN, drafted = NaN] = speeds;
+const [plain = NaN, drafted = NaN] = results.map(tokensPerSecond);
 console.log(`\nPlain decoding: ${plain.toFixed(1)} tokens/s`);
-console.log(`foretoken:      ${drafted.toFixed(1)} tokens/s (${(drafted / plain).toFixed(2)}×)`);
+console.log(
+  `foretoken:      ${drafted.toFixed(1)} tokens/s (${(drafted / plain).toFixed(2)}×), on ${results[1]?.kernels} kernels`,
+);

@@ -16,7 +16,8 @@ export interface Arm {
 interface Parts {
   context: host.LlamaContext;
   draftModelPath: string | undefined;
-  plain: Measurement | undefined;
+  /** The answer on foretoken's kernels, whose rounding is not plain decoding's. */
+  ourAnswer(): Promise<host.Token[]>;
   /** Loads the draft model with the host, for the length of this run. */
   hostDraft(): Promise<host.LlamaContextSequence>;
 }
@@ -25,7 +26,7 @@ function arm(label: string, needsDraft: boolean, open: (parts: Parts) => Promise
   return {
     label,
     needsDraft,
-    async run(setup, prompt, plain) {
+    async run(setup, prompt) {
       const {model, draftPath, contextSize} = setup;
       const context = await model.createContext({contextSize});
       let draftModel: host.LlamaModel | undefined;
@@ -33,8 +34,9 @@ function arm(label: string, needsDraft: boolean, open: (parts: Parts) => Promise
         draftModel = await model.llama.loadModel({modelPath: draftPath ?? ""});
         return (await draftModel.createContext({contextSize})).getSequence();
       };
+      const ourAnswer = async () => (await ARMS.retrieval.run(setup, prompt)).answerTokens;
       try {
-        return await measure(await open({context, draftModelPath: draftPath, plain, hostDraft}), setup, prompt);
+        return await measure(await open({context, draftModelPath: draftPath, ourAnswer, hostDraft}), setup, prompt);
       } finally {
         await context.dispose();
         await draftModel?.dispose();
@@ -61,7 +63,7 @@ export const ARMS = {
   foretoken: arm("foretoken, draft model", true, ({context, draftModelPath}) =>
     createSpeculativeSequence(context, {draftModelPath}),
   ),
-  perfect: arm("Perfect predictor", false, ({context, plain}) =>
-    createSpeculativeSequence(context, {tokenPredictor: new PerfectPredictor(plain?.answerTokens ?? [])}),
+  perfect: arm("Perfect predictor", false, async ({context, ourAnswer}) =>
+    createSpeculativeSequence(context, {tokenPredictor: new PerfectPredictor(await ourAnswer())}),
   ),
 };

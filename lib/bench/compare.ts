@@ -3,7 +3,10 @@ import {type Measurement, type Setup, tokensPerSecond} from "./measure.js";
 import type {Prompt} from "./prompts.js";
 
 /** One arm's answer to one prompt, beside plain decoding's in the same run. The three ratios are over that. */
-export interface Sample extends Pick<Measurement, "firstTokenMs" | "totalMs" | "accepted" | "refuted" | "peakMemory"> {
+export interface Sample extends Pick<
+  Measurement,
+  "firstTokenMs" | "totalMs" | "accepted" | "refuted" | "peakMemory" | "kernels"
+> {
   arm: string;
   prompt: string;
   category: string;
@@ -29,7 +32,7 @@ export async function* compare(setup: Setup, arms: Arm[], prompts: Prompt[], run
       const first = (run + index) % arms.length;
       for (const arm of [ARMS.plain, ...arms.slice(first), ...arms.slice(0, first)]) {
         const result = arm === ARMS.plain ? plain : await arm.run(setup, text, plain);
-        const {firstTokenMs, totalMs, accepted, refuted, peakMemory} = result;
+        const {firstTokenMs, totalMs, accepted, refuted, peakMemory, kernels} = result;
         yield {
           arm: arm.label,
           prompt: id,
@@ -45,6 +48,7 @@ export async function* compare(setup: Setup, arms: Arm[], prompts: Prompt[], run
           accepted,
           refuted,
           peakMemory,
+          kernels,
           isSameText: result.text.trim() === plain.text.trim(),
         };
       }

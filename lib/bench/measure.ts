@@ -1,4 +1,5 @@
 import {type LlamaContextSequence, LlamaChatSession, type LlamaModel, type Token} from "node-llama-cpp";
+import {EnginePredictor} from "../predictors/engine.js";
 
 const MEMORY_INTERVAL_MS = 200;
 
@@ -25,6 +26,8 @@ export interface Measurement {
   laterMs: number;
   accepted: number;
   refuted: number;
+  /** `stats.kernels`, for an arm with one of foretoken's predictors. */
+  kernels?: string | undefined;
   /** The highest resident memory of the process, in bytes, if it is this one. */
   peakMemory: number | undefined;
 }
@@ -90,7 +93,9 @@ export async function measure(
       },
     });
     const {validated: accepted, refuted} = contextSequence.tokenPredictions;
-    return {text, promptTokens, answerTokens, ...stopwatch.read(), accepted, refuted, peakMemory};
+    const {tokenPredictor} = contextSequence;
+    const kernels = tokenPredictor instanceof EnginePredictor ? tokenPredictor.stats.kernels : undefined;
+    return {text, promptTokens, answerTokens, ...stopwatch.read(), accepted, refuted, peakMemory, kernels};
   } finally {
     clearInterval(watcher);
   }

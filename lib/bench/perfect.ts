@@ -22,7 +22,7 @@ export class PerfectPredictor extends TokenPredictor {
     this.#seen.push(...tokens);
   }
 
-  /** Rounding can make a quantized model leave the known answer, so the place is looked for each time. */
+  /** Where the target is not exact, rounding can make it leave the known answer, so the place is looked for each time. */
   predictTokens(): Token[] {
     const anchor = this.#seen.slice(-ANCHOR_LENGTH);
     const fits = (end: number) => anchor.every((token, index) => token === this.#answer[end - anchor.length + index]);

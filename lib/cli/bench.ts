@@ -100,8 +100,10 @@ export async function run(args: string[]): Promise<void> {
   const summary = summarize(samples);
   const {gpu, maxThreads: threads} = model.llama;
   const device = (model.gpuLayers > 0 && gpu) || `${cpus()[0]?.model ?? "CPU"}, ${threads} threads`;
-  const caption = `${[targetPath, draftPath].flatMap((path) => (path ? basename(path) : [])).join(" + ")}; ${device}`;
-  const settings = {target, draft, device, contextSize, runs, ...promptOptions};
+  const kernels = samples.find((sample) => sample.kernels)?.kernels;
+  const files = [targetPath, draftPath].flatMap((path) => (path ? basename(path) : [])).join(" + ");
+  const caption = `${files}; ${device}${kernels ? `, ${kernels} kernels` : ""}`;
+  const settings = {target, draft, device, kernels, contextSize, runs, ...promptOptions};
   console.log(
     printable(
       values.json ? JSON.stringify({settings, summary, samples}, undefined, 2) : `${caption}\n\n${table(summary)}`,

@@ -16,10 +16,10 @@ WIDTH, HEADS, LAYERS = 64, 2, 2
 # The narrowest rows that every quantized format can hold.
 WIDE = 256
 Format = gguf.GGMLQuantizationType
-# Those that foretoken's kernels multiply, then some that they leave to llama.cpp, which repacks the last three.
-FORMATS = [Format[name] for name in "Q8_0 Q4_0 Q5_0 Q4_K Q5_K Q6_K F16 BF16 Q3_K Q5_1 Q2_K IQ4_NL MXFP4".split()]
+# foretoken's kernels leave the last two to llama.cpp.
+FORMATS = [Format[name] for name in "Q8_0 Q4_0 Q5_0 Q4_K Q5_K Q6_K BF16 Q3_K Q5_1 Q2_K IQ4_NL MXFP4 TQ2_0 IQ3_S".split()]
 # Attention comes first in a layer, so the experts get the last three of each seven.
-EXPERT_FORMATS = [Format[name] for name in "Q8_0 F16 F16 F16 Q4_K Q4_0 Q6_K Q8_0 F16 F16 F16 MXFP4 Q3_K F16".split()]
+EXPERT_FORMATS = [Format[name] for name in "Q8_0 F16 F16 F16 Q4_K Q4_0 Q6_K Q8_0 F16 F16 F16 MXFP4 TQ2_0 F16".split()]
 # Where the F16 factors are in a block, for the formats that the gguf package cannot quantize to, and their ratios.
 FACTORS = {
     Format.Q2_K: {80: 1, 82: 1.5},
@@ -27,6 +27,7 @@ FACTORS = {
     Format.Q4_K: {0: 1, 2: 7.5},
     Format.Q5_K: {0: 1, 2: 15.5},
     Format.Q6_K: {208: 1},
+    Format.IQ3_S: {0: 1},
     Format.IQ4_NL: {0: 1},
 }
 Shapes = dict[str, tuple[int, ...]]

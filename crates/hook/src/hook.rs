@@ -107,15 +107,15 @@ unsafe extern "C" fn work_size(this: Traits, threads: c_int, node: *const RawTen
 unsafe extern "C" fn compute(this: Traits, parameters: *mut ComputeParameters, node: *const RawTensor) -> bool {
     // SAFETY: as in `work_size`. The parameters are this thread's own.
     let (hook, parameters, node) = unsafe { (Hook::owning(this, offset_of!(Hook, traits)), &mut *parameters, &*node) };
-    // SAFETY: it is ggml's operation.
-    let original = unsafe { hook.original_traits(node) };
-    let teams = hook.teams.load();
-    match teams.iter().find(|(pool, _)| *pool == parameters.pool.addr()) {
+    if let Some((_, team)) = hook.teams.load().iter().find(|(pool, _)| *pool == parameters.pool.addr()) {
         // SAFETY: ggml has all threads of the pool compute this node, and then wait for each other.
-        Some((_, team)) => unsafe {
-            Call { cpu: &hook.cpu, numbers: hook.numbers, node, original }.compute(team, parameters)
-        },
-        // SAFETY: this is the call that ggml would have made.
-        None => !original.is_null() && unsafe { ((*original).compute)(original, parameters, node) },
+        if unsafe { Call { cpu: &hook.cpu, numbers: hook.numbers, node }.compute(team, parameters) } {
+            return true;
+        }
+    }
+    // SAFETY: these are the calls that ggml would have made.
+    unsafe {
+        let traits = hook.original_traits(node);
+        !traits.is_null() && ((*traits).compute)(traits, parameters, node)
     }
 }

@@ -6,7 +6,7 @@ use foretoken_kernels::{
     Attention, Foreign, Format, Member, Operation, Product, Scoring, Shared, Softmax, Team, Tensor,
 };
 
-use crate::abi::{ComputeParameters, F32, I32, RawTensor, TYPES, Traits};
+use crate::abi::{ComputeParameters, F32, I32, RawTensor, TYPES};
 use crate::cpu::Cpu;
 
 /// In the second parameter of a product. ggml computes such a one row by row, with a fast transform.
@@ -32,8 +32,6 @@ pub struct Call<'a> {
     pub cpu: &'a Cpu,
     pub numbers: OperationNumbers,
     pub node: &'a RawTensor,
-    /// ggml's own code for it, if the weights are repacked.
-    pub original: Traits,
 }
 
 impl<'a> Call<'a> {
@@ -54,27 +52,7 @@ impl<'a> Call<'a> {
             _ => self.run(self.attention(), member),
         };
         parameters.use_reference = !is_transform;
-        // SAFETY: all threads get here with the same node.
-        is_done || (!self.original.is_null() && unsafe { self.compute_repacked(parameters) })
-    }
-
-    /// Runs ggml's kernel for a repacked format that we lack. It has other code for four rows at once, so it is
-    /// shown each token as a matrix of one row. With experts it takes one token at a time by itself.
-    ///
-    /// # Safety
-    /// As for `compute`, and `original` must not be null.
-    unsafe fn compute_repacked(&self, parameters: &mut ComputeParameters) -> bool {
-        let Some(&inputs) = self.source(1) else { return false };
-        let (mut node, mut inputs) = (*self.node, inputs);
-        let are_rows_even = |it: &RawTensor| it.shape[2] == 1 || it.strides[2] == it.shape[1] * it.strides[1];
-        if node.operation == self.numbers.product && are_rows_even(&inputs) && are_rows_even(&node) {
-            for RawTensor { shape, strides, .. } in [&mut node, &mut inputs] {
-                (shape[1], shape[2], strides[2]) = (1, shape[1] * shape[2], strides[1]);
-            }
-        }
-        node.sources[1] = &raw const inputs;
-        // SAFETY: the copies describe the same memory, and need no more room to work in.
-        unsafe { ((*self.original).compute)(self.original, parameters, &raw const node) }
+        is_done
     }
 
     fn run(&self, operation: Option<impl Operation>, member: &Member) -> bool {
@@ -129,18 +107,13 @@ impl<'a> Call<'a> {
         // SAFETY: it is the buffer of a live tensor.
         let kind_of = |buffer| unsafe { (self.cpu.api.ggml_backend_buffer_get_type)(buffer) };
         let is_repacked = !source.buffer.is_null() && kind_of(source.buffer) == self.cpu.repack;
-        match format_of(source)? {
-            format if !is_repacked => view(source, format),
-            Format::Q4_0 => view(source, Format::Q4_0x8),
-            Format::Q4K => view(source, Format::Q4Kx8),
-            _ => None,
-        }
+        view(source, format_of(source, is_repacked)?)
     }
 
     /// ggml decodes the formats that attention does not.
     fn cache(&self, index: usize) -> Option<Tensor<'a>> {
         let source = self.source(index)?;
-        if let Some(format) = format_of(source).filter(|format| format.is_for_caches()) {
+        if let Some(format) = format_of(source, false).filter(|format| format.is_for_caches()) {
             return view(source, format);
         }
         // SAFETY: the type is that of a live tensor, and `check_layout` has seen this table.
@@ -150,14 +123,15 @@ impl<'a> Call<'a> {
     }
 }
 
-fn format_of(tensor: &RawTensor) -> Option<Format> {
-    TYPES.iter().find(|(number, ..)| *number == tensor.kind).map(|&(.., format)| format)
+fn format_of(tensor: &RawTensor, is_repacked: bool) -> Option<Format> {
+    let &(.., plain, repacked) = TYPES.iter().find(|(number, ..)| *number == tensor.kind)?;
+    if is_repacked { repacked } else { Some(plain) }
 }
 
 /// Only for the sources of a [`Call`] that are not also its output.
 fn view(tensor: &RawTensor, format: Format) -> Option<Tensor<'_>> {
     let [item, strides @ ..] = tensor.strides;
-    let length = Tensor::extent(format, tensor.shape, strides).filter(|_| item == format.block().1)?;
+    let length = Tensor::extent(format, tensor.shape, strides).filter(|_| item == format.block().bytes)?;
     // SAFETY: a tensor's data reaches to the end of its last row, and nothing writes to a source.
     Tensor::new(format, unsafe { std::slice::from_raw_parts(tensor.data, length) }, tensor.shape, strides)
 }

@@ -42,7 +42,14 @@ impl<'a> Scratch<'a> {
         if buffer.is_null() { Err("llama.cpp could not allocate a small tensor.".into()) } else { Ok(()) }
     }
 
-    /// A tensor that holds `bytes`, which must be all of it. `None` if ggml does not repack such a one.
+    /// Whether ggml would repack such weights.
+    pub fn repacks(&mut self, kind: c_int, shape: [usize; 4]) -> Result<bool, Reason> {
+        let tensor = self.tensor(kind, shape);
+        // SAFETY: the tensor is this context's.
+        self.allocate(true).map(|()| unsafe { !(*tensor).extra.is_null() })
+    }
+
+    /// A tensor that holds `bytes`, which must be all of it. It may only be repacked if ggml [`Self::repacks`] it.
     pub fn filled(
         &mut self,
         kind: c_int,
@@ -52,11 +59,8 @@ impl<'a> Scratch<'a> {
     ) -> Option<*mut RawTensor> {
         let tensor = self.tensor(kind, shape);
         self.allocate(is_repacked).ok()?;
-        // SAFETY: the tensor is allocated, and has code to repack it if its buffer needs that.
-        unsafe {
-            let can_be_set = !is_repacked || !(*tensor).extra.is_null();
-            can_be_set.then(|| (self.cpu.api.ggml_backend_tensor_set)(tensor, bytes.as_ptr(), 0, bytes.len()))?;
-        }
+        // SAFETY: the tensor is allocated, and has room for the bytes.
+        unsafe { (self.cpu.api.ggml_backend_tensor_set)(tensor, bytes.as_ptr(), 0, bytes.len()) };
         Some(tensor)
     }
 

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use foretoken_kernels::reference::{self, is_close, random_inputs, random_numbers};
 use foretoken_kernels::{Format, Scoring, Tensor};
 
-use crate::abi::{Extra, F16, F32, I32, RawTensor, TYPES};
+use crate::abi::{Extra, F16, F32, I32, Q4_0, RawTensor, TYPES};
 use crate::cpu::{Cpu, text, unknown};
 use crate::operations::OperationNumbers;
 use crate::scratch::Scratch;
@@ -30,22 +30,22 @@ pub fn check_layout(cpu: &Cpu) -> Result<OperationNumbers, Reason> {
     let api = &cpu.api;
     // SAFETY: it takes no argument.
     require(unsafe { (api.ggml_tensor_overhead)() } == HEADER_BYTES + size_of::<RawTensor>(), "tensors")?;
-    for (number, name, format) in TYPES {
+    for (number, name, format, _) in TYPES {
         // SAFETY: every ggml has these types, and the name is only read if the numbers beside it are in place.
         let is_known = unsafe {
             let traits = &*(api.ggml_get_type_traits)(number);
-            (traits.block, traits.bytes) == format.block() && text(traits.name) == name
+            (traits.block, traits.bytes) == (format.block().length, format.block().bytes) && text(traits.name) == name
         };
         require(is_known, "formats")?;
     }
 
     let mut scratch = Scratch::new(cpu);
-    let (context, weights) = (scratch.context, scratch.tensor(TYPES[2].0, WEIGHTS));
+    let (context, weights) = (scratch.context, scratch.tensor(Q4_0, WEIGHTS));
     scratch.allocate(true)?;
     // SAFETY: a tensor is as large as ours, and any bits make one.
     let (seen, data) = unsafe { (*weights, (api.ggml_get_data)(weights)) };
     let fields = (seen.kind, seen.shape, seen.strides, seen.data);
-    require(fields == (TYPES[2].0, WEIGHTS, [18, 144, 1152, 1152], data) && !seen.buffer.is_null(), "tensors")?;
+    require(fields == (Q4_0, WEIGHTS, [18, 144, 1152, 1152], data) && !seen.buffer.is_null(), "tensors")?;
 
     let [inputs, token, choices, square, mask] =
         [(F32, INPUTS), (F32, [256, 1, 1, 1]), (I32, [1; 4]), (F32, [2, 2, 1, 1]), (F16, [2, 2, 1, 1])]
@@ -87,9 +87,10 @@ pub fn check_layout(cpu: &Cpu) -> Result<OperationNumbers, Reason> {
 pub fn check_results(hook: &'static Hook) -> Result<(), Reason> {
     let mut trial = Trial { cpu: &hook.cpu, pool: Pool::new(hook, 1), rng: fastrand::Rng::with_seed(0) };
     let differs = |what: &str| format!("A trial of {what} did not give the right result in this build of llama.cpp.");
-    for (number, name, format) in TYPES {
-        let layouts = [false].into_iter().chain(matches!(format, Format::Q4_0 | Format::Q4K).then_some(true));
-        for is_repacked in layouts {
+    for (number, name, format, repacked) in TYPES {
+        let is_repacked = Scratch::new(&hook.cpu).repacks(number, WEIGHTS)?;
+        require(!is_repacked || repacked.is_some(), &format!("{name} weights"))?;
+        for is_repacked in [false].into_iter().chain(is_repacked.then_some(true)) {
             trial.product(number, format, is_repacked).ok_or_else(|| differs(&format!("a {name} product")))?;
         }
     }

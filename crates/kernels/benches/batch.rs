@@ -58,9 +58,9 @@ fn main() {
 
     for instructions in InstructionSet::available() {
         let team = &mut Team::new(instructions, threads);
-        let products = Format::WEIGHTS.map(|format| ("product", format, WIDTH * WIDTH));
+        let products = Format::WEIGHTS.iter().map(|&format| ("product", format, WIDTH * WIDTH));
         let caches = [Format::F16, Format::Q8_0].map(|format| ("attention", format, 2 * CELLS * WIDTH));
-        for (kind, format, count) in products.into_iter().chain(caches) {
+        for (kind, format, count) in products.chain(caches) {
             let name = format!("{} {kind} {format:?}", instructions.name());
             if !words.iter().all(|word| name.split(' ').any(|part| part == word)) {
                 continue;

@@ -36,7 +36,7 @@ mod team;
 mod tensor;
 
 pub use attention::{Attention, Scoring, Softmax};
-pub use format::{Foreign, Format};
+pub use format::{Block, Foreign, Format};
 pub use isa::InstructionSet;
 pub use memory::Shared;
 pub use product::Product;

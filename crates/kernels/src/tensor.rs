@@ -17,8 +17,8 @@ impl<'a> Tensor<'a> {
     pub fn new(format: Format, bytes: &'a [u8], shape: [usize; 4], strides: [usize; 3]) -> Option<Self> {
         let is_aligned =
             format != Format::F32 || strides.iter().chain([&bytes.as_ptr().addr()]).all(|it| it.is_multiple_of(4));
-        let has_whole_groups = format.interleaved_rows() == 1
-            || (shape[1].is_multiple_of(format.interleaved_rows()) && strides[0] == format.row_bytes(shape[0])?);
+        let has_whole_groups = format.block().rows == 1
+            || (shape[1].is_multiple_of(format.block().rows) && strides[0] == format.row_bytes(shape[0])?);
         let fits = Self::extent(format, shape, strides)? <= bytes.len();
         (is_aligned && has_whole_groups && fits).then_some(Self { format, shape, strides, bytes })
     }

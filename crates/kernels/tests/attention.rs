@@ -34,7 +34,7 @@ struct Data {
 
 fn cases() -> impl Strategy<Value = Case> {
     let format = prop::sample::select(&[Format::F16, Format::F16, Format::Q8_0, Format::F32, Format::Bf16]);
-    let cache = (format, 1..140usize).prop_map(|(format, size)| (format, size.next_multiple_of(format.block().0)));
+    let cache = (format, 1..140usize).prop_map(|(format, size)| (format, size.next_multiple_of(format.block().length)));
     let counts = (1..200usize, prop_oneof![1..10usize, 20..40usize], 1..4usize, 1..5usize, 1..3usize);
     let extras = (prop::bool::weighted(0.9), any::<[bool; 3]>());
     (cache.clone(), cache, counts, extras, any::<u64>()).prop_map(

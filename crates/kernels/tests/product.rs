@@ -10,8 +10,8 @@ use proptest::prelude::*;
 
 /// A format with columns and rows that it can hold, most of them no multiple of a tile, a panel or a vector.
 fn matrices() -> impl Strategy<Value = (Format, usize, usize)> {
-    (prop::sample::select(&Format::WEIGHTS), 1..600usize, 1..80usize).prop_map(|(format, columns, rows)| {
-        (format, columns.next_multiple_of(format.block().0), rows.next_multiple_of(format.interleaved_rows()))
+    (prop::sample::select(Format::WEIGHTS), 1..600usize, 1..80usize).prop_map(|(format, columns, rows)| {
+        (format, columns.next_multiple_of(format.block().length), rows.next_multiple_of(format.block().rows))
     })
 }
 
@@ -24,7 +24,7 @@ fn floats(numbers: &[f32], shape: [usize; 4]) -> Tensor<'_> {
 }
 
 proptest! {
-    #![proptest_config(seeded(250))]
+    #![proptest_config(seeded(500))]
 
     #[test]
     fn a_product_is_the_scalar_one(
@@ -33,7 +33,7 @@ proptest! {
         (threads, seed) in (1..5usize, any::<u64>()),
     ) {
         let rng = &mut fastrand::Rng::with_seed(seed);
-        let spacing = if format.interleaved_rows() == 1 { 1 + gap } else { 1 };
+        let spacing = if format.block().rows == 1 { 1 + gap } else { 1 };
         let bytes = random_numbers(format, columns * spacing * rows * planes * 2, rng);
         let stride = spacing * format.row_bytes(columns).expect("whole blocks");
         let strides = [stride, stride * rows, stride * rows * planes];
@@ -43,7 +43,7 @@ proptest! {
 
         let expected = reference::product(&weights, &inputs);
         let products = [Product::new(weights, inputs), Product::orderless(weights, inputs)];
-        prop_assert_eq!(products[1].is_some(), format.block().0 == 1);
+        prop_assert_eq!(products[1].is_some(), format.block().length == 1);
         for product in products.iter().flatten() {
             for result in on_each_set(threads, product) {
                 prop_assert!(is_close(&result, &expected, 1e-5));
@@ -104,7 +104,7 @@ proptest! {
 
 #[test]
 fn the_largest_weights_and_inputs_overflow_nothing() {
-    for format in Format::WEIGHTS.into_iter().filter(|format| format.block().0 > 1) {
+    for format in Format::WEIGHTS.iter().copied().filter(|format| format.block().length > 1) {
         // As F16 scales, the first two bytes are tiny, and the last is large.
         for (byte, input) in [0x80, 0x08, 0x77].into_iter().flat_map(|byte| [(byte, 1.0), (byte, -1.0)]) {
             let (bytes, numbers) = (vec![byte; 8 * 272], [input * 1e6; 256]);

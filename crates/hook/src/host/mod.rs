@@ -26,6 +26,9 @@ pub struct HostContext {
     context: Handle,
     attach: unsafe extern "C" fn(Handle, Handle, Handle),
     threads_of: unsafe extern "C" fn(Handle) -> c_int,
+    set_threads: unsafe extern "C" fn(Handle, c_int, c_int),
+    /// The cores that the process may use.
+    cores: c_int,
     /// The last is attached. ggml pauses a pool when it moves on to another, so the earlier ones must live too.
     pools: Vec<Pool>,
 }
@@ -41,11 +44,12 @@ impl HostContext {
         let lookup = &|name: &str| library::symbol(libraries, name);
         // SAFETY: the libraries are never unloaded, and these are the types that llama.cpp declares. On x64, a
         // function that returns a large structure takes the place for it as its first argument.
-        let (hook, attach, threads_of, defaults) = unsafe {
+        let (hook, attach, threads_of, set_threads, defaults) = unsafe {
             (
                 crate::install(lookup)?,
                 function(lookup, "llama_attach_threadpool")?,
                 function(lookup, "llama_n_threads")?,
+                function(lookup, "llama_set_n_threads")?,
                 function::<unsafe extern "C" fn(*mut usize)>(lookup, "llama_context_default_params")?,
             )
         };
@@ -62,6 +66,8 @@ impl HostContext {
             context: std::ptr::with_exposed_provenance_mut(context),
             attach,
             threads_of,
+            set_threads,
+            cores: std::thread::available_parallelism().map_or(c_int::MAX, |cores| cores.get() as c_int),
             pools: Vec::new(),
         })
     }
@@ -76,7 +82,15 @@ impl HostContext {
     /// The context must be alive and between two batches, with its threads set for the next.
     pub unsafe fn prepare(&mut self, is_on: bool) {
         // SAFETY: the context is alive.
-        let threads = unsafe { (self.threads_of)(self.context) }.max(1) as usize;
+        let mut threads = unsafe { (self.threads_of)(self.context) }.max(1);
+        // The host asks for four threads even on two cores, where ggml's barriers then take seconds for a token.
+        // The number of threads changes no result of ours, and the host sets its own again for each batch.
+        if is_on && threads > self.cores {
+            threads = self.cores;
+            // SAFETY: the context is idle.
+            unsafe { (self.set_threads)(self.context, threads, threads) };
+        }
+        let threads = threads as usize;
         if self.pools.last().map_or(is_on, |pool| pool.threads() < threads) {
             let pool = Pool::new(self.hook, threads);
             // SAFETY: the context is idle, and the pool outlives its batches.

@@ -56,7 +56,7 @@ impl<'a> Scoring<'a> {
         let length = (cells - first).min(row.len() * S::LANES);
         match self.mask {
             Some(mask) => {
-                let bytes = &mask.starting_at(index)[first * mask.format.block().1..];
+                let bytes = &mask.starting_at(index)[first * mask.format.block().bytes..];
                 decode_row(isa, mask.format, bytes, length, row);
             }
             None => row.fill(isa.floats(0.0)),

@@ -75,7 +75,7 @@ fn visible_tiles(Attention { keys, scoring, .. }: &Attention, indexes: &[[usize;
         rows.sort_unstable();
         rows.dedup();
         for row in rows {
-            let bytes = &mask.starting_at(row)[..cells * mask.format.block().1];
+            let bytes = &mask.starting_at(row)[..cells * mask.format.block().bytes];
             match mask.format {
                 Format::F16 => mark_visible(bytes, half::f16::NEG_INFINITY.to_le_bytes(), &mut is_visible),
                 _ => mark_visible(bytes, f32::NEG_INFINITY.to_le_bytes(), &mut is_visible),

@@ -2,42 +2,98 @@
 //! only loads a vector: the arithmetic is the same for all.
 
 mod floats;
+mod iq4;
+mod mxfp4;
+mod q2_k;
 mod q4_0;
 mod q4_k;
 mod q5_0;
 mod q6_k;
 mod q8_0;
+mod read;
 mod rows;
 
 use std::ffi::c_void;
 
 use bytemuck::{Pod, Zeroable};
 pub(crate) use floats::{Bf16, F16, F32, Float, FloatRows, decode_row};
-pub(crate) use q4_0::{Q4_0, Q4_0x8};
-pub(crate) use q4_k::{Q4K, Q4Kx8, Q5K};
-pub(crate) use q5_0::Q5_0;
-pub(crate) use q6_k::Q6K;
-pub(crate) use q8_0::Q8_0;
+pub(crate) use iq4::IQ4_VALUES;
 pub(crate) use rows::Rows;
 
 use crate::isa::{Isa, MOST_LANES};
 
-/// GGUF's formats. Those that end in `x8` are the layouts into which ggml repacks them on x86, eight rows at a time.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Format {
-    F32,
-    F16,
-    Bf16,
-    Q8_0,
-    Q4_0,
-    Q4_0x8,
-    Q5_0,
-    Q4K,
-    Q4Kx8,
-    Q5K,
-    Q6K,
-    /// Any other, for the cache of attention alone.
-    Foreign(Foreign),
+/// The unit in which a format stores a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block {
+    /// The numbers that it holds, and the bytes that they take.
+    pub length: usize,
+    pub bytes: usize,
+    /// How many rows have their blocks interleaved.
+    pub rows: usize,
+}
+
+/// Work that is generic over a format.
+pub(crate) trait Visitor {
+    fn floats<F: Float>(self);
+    fn quantized<const BITS: u32, Q: Quantized<BITS>>(self);
+}
+
+macro_rules! formats {
+    (floats: $($float:ident),*; quantized: $($name:ident = $type:ty),*;) => {
+        /// GGUF's formats. Those that end in `x8` are the layouts into which ggml repacks them on x86.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Format {
+            $($float,)*
+            $($name,)*
+            /// Any other, for the cache of attention alone.
+            Foreign(Foreign),
+        }
+
+        impl Format {
+            /// All that a [`Product`](crate::Product) takes.
+            pub const WEIGHTS: &[Self] = &[$(Self::$float,)* $(Self::$name,)*];
+
+            #[inline(always)]
+            pub const fn block(self) -> Block {
+                match self {
+                    $(Self::$float => Block { length: 1, bytes: $float::BYTES, rows: 1 },)*
+                    $(Self::$name => <$type>::BLOCK,)*
+                    Self::Foreign(Foreign { block, bytes, .. }) => Block { length: block, bytes, rows: 1 },
+                }
+            }
+
+            pub(crate) fn visit(self, visitor: impl Visitor) {
+                match self {
+                    $(Self::$float => visitor.floats::<$float>(),)*
+                    $(Self::$name => visitor.quantized::<_, $type>(),)*
+                    Self::Foreign(_) => unreachable!("a foreign format has no code here"),
+                }
+            }
+        }
+    };
+}
+
+formats! {
+    floats: F32, F16, Bf16;
+    quantized:
+        Q8_0 = q8_0::Q8_0,
+        Q4_0 = q4_0::Q4_0<1>,
+        Q4_0x8 = q4_0::Q4_0<8>,
+        Q4_1 = q4_0::Q4_1,
+        Q5_0 = q5_0::Q5_0,
+        Q5_1 = q5_0::Q5_1,
+        Q2K = q2_k::Q2K<1>,
+        Q2Kx8 = q2_k::Q2K<8>,
+        Q3K = q2_k::Q3K,
+        Q4K = q4_k::Q4K<1>,
+        Q4Kx8 = q4_k::Q4K<8>,
+        Q5K = q4_k::Q5K,
+        Q6K = q6_k::Q6K,
+        Iq4Nl = iq4::Iq4Nl<1>,
+        Iq4Nlx8 = iq4::Iq4Nl<8>,
+        Iq4Xs = iq4::Iq4Xs,
+        Mxfp4 = mxfp4::Mxfp4<1>,
+        Mxfp4x8 = mxfp4::Mxfp4<8>;
 }
 
 /// A format that someone else's code decodes.
@@ -71,46 +127,10 @@ impl PartialEq for Foreign {
 }
 
 impl Format {
-    /// All that a [`Product`](crate::Product) takes.
-    pub const WEIGHTS: [Self; 11] = [
-        Self::F32,
-        Self::F16,
-        Self::Bf16,
-        Self::Q8_0,
-        Self::Q4_0,
-        Self::Q4_0x8,
-        Self::Q5_0,
-        Self::Q4K,
-        Self::Q4Kx8,
-        Self::Q5K,
-        Self::Q6K,
-    ];
-
-    /// The numbers in a block of one row, and the bytes that they take.
-    #[inline(always)]
-    pub const fn block(self) -> (usize, usize) {
-        match self {
-            Self::F32 => (1, 4),
-            Self::F16 | Self::Bf16 => (1, 2),
-            Self::Q8_0 => (32, 34),
-            Self::Q4_0 | Self::Q4_0x8 => (32, 18),
-            Self::Q5_0 => (32, 22),
-            Self::Q4K | Self::Q4Kx8 => (256, 144),
-            Self::Q5K => (256, 176),
-            Self::Q6K => (256, 210),
-            Self::Foreign(Foreign { block, bytes, .. }) => (block, bytes),
-        }
-    }
-
     /// `None` if the length is no whole number of blocks.
     pub fn row_bytes(self, length: usize) -> Option<usize> {
-        let (block, bytes) = self.block();
-        length.is_multiple_of(block).then(|| (length / block).checked_mul(bytes))?
-    }
-
-    /// How many rows share their blocks.
-    pub const fn interleaved_rows(self) -> usize {
-        if matches!(self, Self::Q4_0x8 | Self::Q4Kx8) { 8 } else { 1 }
+        let block = self.block();
+        length.is_multiple_of(block.length).then(|| (length / block.length).checked_mul(block.bytes))?
     }
 
     /// Whether [`Attention`](crate::Attention) reads a cache in this format.
@@ -131,7 +151,7 @@ pub(crate) struct Tile<S: Isa> {
     /// Each lane holds four neighbouring columns, a byte each.
     pub stored: [S::Ints; TILE / 4],
     pub scales: [S::Floats; TILE / 16],
-    pub minimums: [S::Floats; TILE / 32],
+    pub minimums: [S::Floats; TILE / 16],
 }
 
 // SAFETY: any bits make a vector, and vectors of one size leave no padding between them.
@@ -139,29 +159,15 @@ unsafe impl<S: Isa> Zeroable for Tile<S> {}
 // SAFETY: likewise.
 unsafe impl<S: Isa> Pod for Tile<S> {}
 
-/// A quantized format whose stored weights have `BITS` bits.
+/// A quantized format whose stored weights have at most `BITS` bits, which is 4, 5, 6 or 8. With 4, a group has 32.
 pub(crate) trait Quantized<const BITS: u32> {
-    const FORMAT: Format;
+    const BLOCK: Block;
     const GROUP: usize = 32;
     const OFFSET: i32 = 0;
     const HAS_MINIMUMS: bool = false;
+    /// Whether its weights are so fine that it pays to round the largest inputs by themselves.
+    const HAS_OUTLIER: bool = false;
 
     /// Unpacks one block of each row into the tile, where it is block number `slot`.
     fn unpack<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>, slot: usize);
-}
-
-/// Picks the eight F16 numbers that start a block of eight interleaved rows, one for each lane.
-#[inline(always)]
-fn half_for_each_row<S: Isa>(isa: S, blocks: Rows, offset: usize) -> S::Floats {
-    const INDEXES: [[i8; 4]; 8] = [
-        [0, 1, -1, -1],
-        [2, 3, -1, -1],
-        [4, 5, -1, -1],
-        [6, 7, -1, -1],
-        [8, 9, -1, -1],
-        [10, 11, -1, -1],
-        [12, 13, -1, -1],
-        [14, 15, -1, -1],
-    ];
-    isa.halves(isa.pick(blocks, offset, INDEXES))[0]
 }

@@ -1,40 +1,36 @@
 //! Q4_0: an F16 scale, then 16 bytes. Their low nibbles are the first 16 weights, and their high ones the rest.
+//! Repacked, the top bit of each nibble is flipped. Q4_1 has an F16 number after the scale, which is added to all.
 
-use super::{Format, Quantized, Rows, Tile, half_for_each_row};
+use super::read::{half, nibbles};
+use super::{Block, Quantized, Rows, Tile};
 use crate::isa::Isa;
 
-pub struct Q4_0;
+pub struct Q4_0<const ROWS: usize>;
 
-impl Quantized<4> for Q4_0 {
-    const FORMAT: Format = Format::Q4_0;
+impl<const ROWS: usize> Quantized<4> for Q4_0<ROWS> {
+    const BLOCK: Block = Block { length: 32, bytes: 18, rows: ROWS };
     const OFFSET: i32 = 8;
 
     #[inline(always)]
     fn unpack<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>, slot: usize) {
-        tile.scales[slot] = isa.halves(isa.columns(blocks, 0)[0])[0];
-        let words = isa.columns(blocks, 2);
-        for word in 0..4 {
-            [tile.stored[8 * slot + word], tile.stored[8 * slot + 4 + word]] = isa.nibbles(words[word]);
+        tile.scales[slot] = half::<S, ROWS>(isa, blocks, 0);
+        let (words, flips) = (nibbles::<S, ROWS>(isa, blocks, 2), isa.ints(if ROWS == 1 { 0 } else { 0x0808_0808 }));
+        for word in 0..8 {
+            tile.stored[8 * slot + word] = isa.xor(words[word], flips);
         }
     }
 }
 
-/// The scales of eight rows, then their bytes in turns of eight, with the top bit of each nibble flipped.
-pub struct Q4_0x8;
+pub struct Q4_1;
 
-impl Quantized<4> for Q4_0x8 {
-    const FORMAT: Format = Format::Q4_0x8;
-    const OFFSET: i32 = 8;
+impl Quantized<4> for Q4_1 {
+    const BLOCK: Block = Block { length: 32, bytes: 20, rows: 1 };
+    const HAS_MINIMUMS: bool = true;
 
     #[inline(always)]
     fn unpack<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>, slot: usize) {
-        tile.scales[slot] = half_for_each_row(isa, blocks, 0);
-        for turn in 0..2 {
-            let words = isa.even_and_odd(blocks, 16 + 64 * turn);
-            for word in 0..2 {
-                let (at, flipped) = (8 * slot + 2 * turn + word, isa.xor(words[word], isa.ints(!0x7777_7777)));
-                [tile.stored[at], tile.stored[at + 4]] = isa.nibbles(flipped);
-            }
-        }
+        let [scale, addend] = isa.halves(isa.columns(blocks, 0)[0]);
+        (tile.scales[slot], tile.minimums[slot]) = (scale, isa.mul(addend, isa.floats(-1.0)));
+        tile.stored[8 * slot..][..8].copy_from_slice(&nibbles::<S, 1>(isa, blocks, 4));
     }
 }

@@ -3,42 +3,50 @@
 //! A block starts with two F16 factors, for the groups' scales and for their minimums, and 12 bytes that hold
 //! those as 6-bit numbers. Then each 32 bytes have a group in their low nibbles and the next in their high ones.
 
-use super::{Format, Quantized, Rows, Tile, half_for_each_row};
+use super::read::{half, words};
+use super::{Block, Quantized, Rows, Tile};
 use crate::isa::Isa;
 
-pub struct Q4K;
+pub struct Q4K<const ROWS: usize>;
 
-impl Quantized<4> for Q4K {
-    const FORMAT: Format = Format::Q4K;
+impl<const ROWS: usize> Quantized<4> for Q4K<ROWS> {
+    const BLOCK: Block = Block { length: 256, bytes: 144, rows: ROWS };
     const HAS_MINIMUMS: bool = true;
 
     #[inline(always)]
     fn unpack<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>, _: usize) {
-        unpack_scales(isa, blocks, tile);
-        unpack_nibbles(isa, blocks, 16, tile);
+        if ROWS == 1 {
+            unpack_scales(isa, blocks, tile)
+        } else {
+            unpack_repacked_scales(isa, blocks, tile)
+        }
+        unpack_nibbles::<S, ROWS>(isa, blocks, 16, tile);
     }
 }
 
-/// Has 32 more bytes before the nibbles. Bit `g` of byte `i` is the fifth bit of weight `i` of group `g`.
+/// Has the fifth bits before the nibbles.
 pub struct Q5K;
 
 impl Quantized<5> for Q5K {
-    const FORMAT: Format = Format::Q5K;
+    const BLOCK: Block = Block { length: 256, bytes: 176, rows: 1 };
     const HAS_MINIMUMS: bool = true;
 
     #[inline(always)]
     fn unpack<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>, _: usize) {
         unpack_scales(isa, blocks, tile);
-        unpack_nibbles(isa, blocks, 48, tile);
-        for half in 0..2 {
-            let words = isa.columns(blocks, 16 + 16 * half);
-            for group in 0..8 {
-                for word in 0..4 {
-                    let fifth_bits = isa.shift_left(isa.bits(words[word], group, 0x0101_0101), 4);
-                    let stored = &mut tile.stored[8 * group + 4 * half + word];
-                    *stored = isa.or(*stored, fifth_bits);
-                }
-            }
+        unpack_nibbles::<S, 1>(isa, blocks, 48, tile);
+        add_top_bits(isa, blocks, 16, 4, tile);
+    }
+}
+
+/// Of 32 bytes, bit `g` of byte `i` becomes this bit of weight `32 g + i`.
+#[inline(always)]
+pub fn add_top_bits<S: Isa>(isa: S, blocks: Rows, offset: usize, bit: usize, tile: &mut Tile<S>) {
+    let words = isa.wide_columns(blocks, offset);
+    for group in 0..8 {
+        for word in 0..8 {
+            let stored = &mut tile.stored[8 * group + word];
+            *stored = isa.or(*stored, isa.shift_left(isa.bits(words[word], group, 0x0101_0101), bit));
         }
     }
 }
@@ -49,7 +57,7 @@ impl Quantized<5> for Q5K {
 fn unpack_scales<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>) {
     let words = isa.columns(blocks, 0);
     let (factors, nibbles) = (isa.halves(words[0]), isa.nibbles(words[3]));
-    for (kind, numbers) in [&mut tile.scales[..8], &mut tile.minimums].into_iter().enumerate() {
+    for (kind, numbers) in [&mut tile.scales[..8], &mut tile.minimums[..8]].into_iter().enumerate() {
         let word = words[1 + kind];
         let packed = [word, isa.or(nibbles[kind], isa.bits(word, 2, 0x3030_3030))];
         for group in 0..8 {
@@ -59,19 +67,15 @@ fn unpack_scales<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>) {
 }
 
 #[inline(always)]
-fn unpack_nibbles<S: Isa>(isa: S, blocks: Rows, offset: usize, tile: &mut Tile<S>) {
+fn unpack_nibbles<S: Isa, const ROWS: usize>(isa: S, blocks: Rows, offset: usize, tile: &mut Tile<S>) {
     for part in 0..8 {
-        let words = isa.columns(blocks, offset + 16 * part);
+        let words = words::<S, ROWS>(isa, blocks, offset + 16 * part);
         for word in 0..4 {
             let at = part / 2 * 16 + part % 2 * 4 + word;
             [tile.stored[at], tile.stored[at + 8]] = isa.nibbles(words[word]);
         }
     }
 }
-
-/// Eight rows of Q4_K: their factors of each kind, then 12 bytes for each group, packed as above but holding one
-/// scale and minimum for each row, then the rows' nibbles in turns of eight bytes.
-pub struct Q4Kx8;
 
 const NONE: [i8; 4] = [-1; 4];
 /// For each row, the bytes that hold six bits, the top two bits and the low four of its scale and its minimum.
@@ -80,28 +84,17 @@ const TOP: [[i8; 4]; 8] = [NONE, NONE, NONE, NONE, WHOLE[0], WHOLE[1], WHOLE[2],
 const LOW: [[i8; 4]; 8] =
     [NONE, NONE, NONE, NONE, [8, -1, -1, -1], [9, -1, -1, -1], [10, -1, -1, -1], [11, -1, -1, -1]];
 
-impl Quantized<4> for Q4Kx8 {
-    const FORMAT: Format = Format::Q4Kx8;
-    const HAS_MINIMUMS: bool = true;
-
-    #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>, _: usize) {
-        let factors = [half_for_each_row(isa, blocks, 0), half_for_each_row(isa, blocks, 16)];
-        for group in 0..8 {
-            let offset = 32 + 12 * group;
-            let low = isa.pick(blocks, offset, LOW);
-            let low = isa.bits(isa.or(low, isa.shift_left(low, 4)), 0, 0x0f0f);
-            let whole = isa.bits(isa.pick(blocks, offset, WHOLE), 0, 0x3f3f);
-            let both = isa.or(isa.or(whole, low), isa.bits(isa.pick(blocks, offset, TOP), 2, 0x3030));
-            tile.scales[group] = isa.mul(factors[0], isa.to_floats(isa.bits(both, 0, 63)));
-            tile.minimums[group] = isa.mul(factors[1], isa.to_floats(isa.shift_right(both, 8)));
-        }
-        for turn in 0..16 {
-            let words = isa.even_and_odd(blocks, 128 + 64 * turn);
-            for word in 0..2 {
-                let at = turn / 4 * 16 + turn % 4 * 2 + word;
-                [tile.stored[at], tile.stored[at + 8]] = isa.nibbles(words[word]);
-            }
-        }
+/// Repacked, each group has 12 bytes that are packed in the same way, with a scale and a minimum for each row.
+#[inline(always)]
+fn unpack_repacked_scales<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>) {
+    let factors = [half::<S, 8>(isa, blocks, 0), half::<S, 8>(isa, blocks, 2)];
+    for group in 0..8 {
+        let offset = 32 + 12 * group;
+        let low = isa.pick(blocks, offset, LOW);
+        let low = isa.bits(isa.or(low, isa.shift_left(low, 4)), 0, 0x0f0f);
+        let whole = isa.bits(isa.pick(blocks, offset, WHOLE), 0, 0x3f3f);
+        let both = isa.or(isa.or(whole, low), isa.bits(isa.pick(blocks, offset, TOP), 2, 0x3030));
+        tile.scales[group] = isa.mul(factors[0], isa.to_floats(isa.bits(both, 0, 63)));
+        tile.minimums[group] = isa.mul(factors[1], isa.to_floats(isa.shift_right(both, 8)));
     }
 }

@@ -3,13 +3,13 @@
 //! Each half of the weights has 64 bytes of nibbles, the low ones first. In its 32 bytes of top bits, each pair
 //! of bits belongs to another quarter of the half.
 
-use super::{Format, Quantized, Rows, Tile};
+use super::{Block, Quantized, Rows, Tile};
 use crate::isa::Isa;
 
 pub struct Q6K;
 
 impl Quantized<6> for Q6K {
-    const FORMAT: Format = Format::Q6K;
+    const BLOCK: Block = Block { length: 256, bytes: 210, rows: 1 };
     const GROUP: usize = 16;
     const OFFSET: i32 = 32;
 

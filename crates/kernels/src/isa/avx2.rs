@@ -73,6 +73,8 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
         fn shift_right(a: __m256i, bits: usize) -> __m256i { _mm256_srlv_epi32(a, _mm256_set1_epi32(bits as i32)) }
         fn shift_right_signed(a: __m256i, bits: usize) -> __m256i { _mm256_srav_epi32(a, _mm256_set1_epi32(bits as i32)) }
         fn mul_ints(a: __m256i, b: __m256i) -> __m256i { _mm256_mullo_epi32(a, b) }
+        fn table(entries: [i8; 16]) -> __m256i { _mm256_broadcastsi128_si256(cast(entries)) }
+        fn look_up(table: __m256i, indexes: __m256i) -> __m256i { _mm256_shuffle_epi8(table, indexes) }
         fn to_floats(a: __m256i) -> __m256 { _mm256_cvtepi32_ps(a) }
         fn halves(a: __m256i) -> [__m256; 2] {
             let order = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));

@@ -72,6 +72,8 @@ impl Isa for Avx512 {
         fn shift_right(a: __m512i, bits: usize) -> __m512i { _mm512_srlv_epi32(a, _mm512_set1_epi32(bits as i32)) }
         fn shift_right_signed(a: __m512i, bits: usize) -> __m512i { _mm512_srav_epi32(a, _mm512_set1_epi32(bits as i32)) }
         fn mul_ints(a: __m512i, b: __m512i) -> __m512i { _mm512_mullo_epi32(a, b) }
+        fn table(entries: [i8; 16]) -> __m512i { _mm512_broadcast_i32x4(cast(entries)) }
+        fn look_up(table: __m512i, indexes: __m512i) -> __m512i { _mm512_shuffle_epi8(table, indexes) }
         fn to_floats(a: __m512i) -> __m512 { _mm512_cvtepi32_ps(a) }
         fn halves(a: __m512i) -> [__m512; 2] {
             let high = _mm512_srli_epi32::<16>(a);

@@ -134,6 +134,9 @@ pub(crate) trait Isa: Copy + 'static {
     fn shift_right(self, a: Self::Ints, bits: usize) -> Self::Ints;
     fn shift_right_signed(self, a: Self::Ints, bits: usize) -> Self::Ints;
     fn mul_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// A table of 16 bytes, and its entry for each byte of `indexes`.
+    fn table(self, entries: [i8; 16]) -> Self::Ints;
+    fn look_up(self, table: Self::Ints, indexes: Self::Ints) -> Self::Ints;
     fn to_floats(self, a: Self::Ints) -> Self::Floats;
     /// The low and the high half of each lane, read as F16.
     fn halves(self, a: Self::Ints) -> [Self::Floats; 2];

@@ -38,10 +38,6 @@ pub struct Outlier {
     pub correction: i32,
 }
 
-pub const fn has_outlier(bits: u32) -> bool {
-    bits == 8
-}
-
 /// Fills the blocks from number `first` on. They are ordered by tile, then by input.
 pub struct Quantizer<'a, const BITS: u32, Q> {
     pub inputs: Tensor<'a>,
@@ -61,7 +57,7 @@ impl<const BITS: u32, Q: Quantized<BITS>> Kernel for Quantizer<'_, BITS, Q> {
             for part in 0..parts.len() {
                 parts[part] = given[part.min(length - 1)];
             }
-            if has_outlier(BITS) {
+            if Q::HAS_OUTLIER {
                 block.outlier = take_outlier(isa, &mut parts[..length], Q::OFFSET);
             }
             for first in (0..length).step_by(4) {
@@ -141,7 +137,7 @@ fn quantize<S: Isa, const BITS: u32, Q: Quantized<BITS>>(
         let sums = isa.fold_each::<false>(sums[four]);
         for index in 0..4 {
             block.corrections[groups * first + 4 * four + index] = if Q::HAS_MINIMUMS {
-                (-scales[index] * sums[index]).to_bits() as i32
+                (-scales[(4 * four + index) / groups] * sums[index]).to_bits() as i32
             } else {
                 -Q::OFFSET * i32::from((sums[index] + ROUNDER).to_bits() as i16)
             };

@@ -15,7 +15,7 @@ use inputs::Quantizer;
 use plan::{Plan, Use};
 use quantized::QuantizedPanel;
 
-use crate::format::{self, Float, Quantized, TILE};
+use crate::format::{Float, Quantized, TILE, Visitor};
 use crate::memory::{Buffer, Prefetcher};
 use crate::{Format, Member, Operation, Shared, Tensor};
 
@@ -62,7 +62,7 @@ impl<'a> Product<'a> {
             Routing::Broadcast { is_orderless } => {
                 x[2].is_multiple_of(w[2])
                     && x[3].is_multiple_of(w[3])
-                    && (!is_orderless || weights.format.block().0 == 1)
+                    && (!is_orderless || weights.format.block().length == 1)
             }
             Routing::Experts(Tensor { format, shape, .. }) => {
                 format == Format::F32 && shape[1..] == [x[2], 1, 1] && shape[0].is_multiple_of(x[1]) && w[3] * x[3] == 1
@@ -70,28 +70,6 @@ impl<'a> Product<'a> {
         };
         let are_known = Format::WEIGHTS.contains(&weights.format) && inputs.format == Format::F32;
         (fits && are_known && w[0] == x[0]).then_some(Self { weights, inputs, routing })
-    }
-
-    fn run_floats<F: Float>(&self, member: &Member, output: &Shared<f32>) {
-        let is_orderless = matches!(self.routing, Routing::Broadcast { is_orderless: true });
-        self.each_panel(member, output, |panel, _| {
-            let (instructions, inputs) = (member.instructions(), self.inputs);
-            if is_orderless {
-                instructions.run(FloatPanel::<F, Orderless> { panel, inputs, kinds: PhantomData });
-            } else {
-                instructions.run(FloatPanel::<F, Ordinary> { panel, inputs, kinds: PhantomData });
-            }
-        });
-    }
-
-    fn run_quantized<const BITS: u32, Q: Quantized<BITS>>(&self, member: &Member, output: &Shared<f32>) {
-        let (inputs, count) = (self.inputs, self.inputs.row_count());
-        let blocks = member.fill_together(count * inputs.shape[0].div_ceil(TILE), |first, blocks| {
-            member.instructions().run(Quantizer::<BITS, Q> { inputs, first, blocks, format: PhantomData });
-        });
-        self.each_panel(member, output, |panel, scratch| {
-            member.instructions().run(QuantizedPanel::<BITS, Q> { panel, blocks, count, scratch, format: PhantomData });
-        });
     }
 
     fn each_panel(&self, member: &Member, output: &Shared<f32>, mut multiply: impl FnMut(Panel, &mut [Buffer; 2])) {
@@ -137,20 +115,40 @@ impl Operation for Product<'_> {
     }
 
     fn run(&self, member: &Member, output: &Shared<f32>) {
-        match self.weights.format {
-            Format::F32 => self.run_floats::<format::F32>(member, output),
-            Format::F16 => self.run_floats::<format::F16>(member, output),
-            Format::Bf16 => self.run_floats::<format::Bf16>(member, output),
-            Format::Q8_0 => self.run_quantized::<_, format::Q8_0>(member, output),
-            Format::Q4_0 => self.run_quantized::<_, format::Q4_0>(member, output),
-            Format::Q4_0x8 => self.run_quantized::<_, format::Q4_0x8>(member, output),
-            Format::Q5_0 => self.run_quantized::<_, format::Q5_0>(member, output),
-            Format::Q4K => self.run_quantized::<_, format::Q4K>(member, output),
-            Format::Q4Kx8 => self.run_quantized::<_, format::Q4Kx8>(member, output),
-            Format::Q5K => self.run_quantized::<_, format::Q5K>(member, output),
-            Format::Q6K => self.run_quantized::<_, format::Q6K>(member, output),
-            Format::Foreign(_) => unreachable!("the constructor refuses it"),
-        }
+        self.weights.format.visit(Share { product: self, member, output });
+    }
+}
+
+/// One member's part in a product.
+struct Share<'a> {
+    product: &'a Product<'a>,
+    member: &'a Member<'a>,
+    output: &'a Shared<'a, f32>,
+}
+
+impl Visitor for Share<'_> {
+    fn floats<F: Float>(self) {
+        let Self { product, member, output } = self;
+        let is_orderless = matches!(product.routing, Routing::Broadcast { is_orderless: true });
+        product.each_panel(member, output, |panel, _| {
+            let (instructions, inputs) = (member.instructions(), product.inputs);
+            if is_orderless {
+                instructions.run(FloatPanel::<F, Orderless> { panel, inputs, kinds: PhantomData });
+            } else {
+                instructions.run(FloatPanel::<F, Ordinary> { panel, inputs, kinds: PhantomData });
+            }
+        });
+    }
+
+    fn quantized<const BITS: u32, Q: Quantized<BITS>>(self) {
+        let Self { product, member, output } = self;
+        let (inputs, count) = (product.inputs, product.inputs.row_count());
+        let blocks = member.fill_together(count * inputs.shape[0].div_ceil(TILE), |first, blocks| {
+            member.instructions().run(Quantizer::<BITS, Q> { inputs, first, blocks, format: PhantomData });
+        });
+        product.each_panel(member, output, |panel, scratch| {
+            member.instructions().run(QuantizedPanel::<BITS, Q> { panel, blocks, count, scratch, format: PhantomData });
+        });
     }
 }
 

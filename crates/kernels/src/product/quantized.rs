@@ -5,10 +5,9 @@
 
 use std::marker::PhantomData;
 
-use super::inputs::{InputBlock, Outlier, has_outlier};
+use super::inputs::{InputBlock, Outlier};
 use super::{PANEL_ROWS, Panel};
-use crate::Format;
-use crate::format::{Quantized, Rows, TILE, Tile};
+use crate::format::{Block, Quantized, Rows, TILE, Tile};
 use crate::isa::{Isa, Kernel, in_runs};
 use crate::memory::{Buffer, Prefetcher};
 
@@ -28,8 +27,7 @@ impl<const BITS: u32, Q: Quantized<BITS>> Kernel for QuantizedPanel<'_, BITS, Q>
     #[inline(always)]
     fn run<S: Isa>(self, isa: S) {
         let Panel { bytes, stride, columns, uses, results, next } = self.panel;
-        let (block, shared) = (Q::FORMAT.block().0, Q::FORMAT.interleaved_rows());
-        let block_bytes = shared * Q::FORMAT.block().1;
+        let (block, shared, block_bytes) = (Q::BLOCK.length, Q::BLOCK.rows, Q::BLOCK.rows * Q::BLOCK.bytes);
         let stacks = PANEL_ROWS / (STACK * S::LANES);
         let mut prefetcher = next.in_steps(stacks * columns / 32 * (STACK + uses.len().div_ceil(S::BYTE_TOKENS)));
         let [sums, tiles] = self.scratch;
@@ -47,7 +45,7 @@ impl<const BITS: u32, Q: Quantized<BITS>> Kernel for QuantizedPanel<'_, BITS, Q>
                     for slot in 0..slots {
                         Q::unpack(isa, rows.narrow(slot * block_bytes, block_bytes), tile, slot);
                         for _ in 0..block / 32 {
-                            prefetcher.step(step_bytes::<S>(Q::FORMAT));
+                            prefetcher.step(step_bytes::<S>(Q::BLOCK));
                         }
                     }
                 }
@@ -73,9 +71,8 @@ impl<const BITS: u32, Q: Quantized<BITS>> Kernel for QuantizedPanel<'_, BITS, Q>
 
 /// For each 32 columns there is a step in unpacking each tile, and at least one in multiplying.
 #[inline(always)]
-fn step_bytes<S: Isa>(format: Format) -> usize {
-    let (block, bytes) = format.block();
-    STACK * S::LANES * 32 * bytes / block / (STACK + 1)
+fn step_bytes<S: Isa>(block: Block) -> usize {
+    STACK * S::LANES * 32 * block.bytes / block.length / (STACK + 1)
 }
 
 /// Adds the products of the tiles' first `width` columns with each input to that input's sums.
@@ -91,7 +88,7 @@ fn multiply<S: Isa, const BITS: u32, Q: Quantized<BITS>, const TOKENS: usize>(
     let mut sums = [all_sums[0]; TOKENS];
     sums.copy_from_slice(&all_sums[..TOKENS]);
     for part in 0..width.min(TILE) / 32 {
-        prefetcher.step(step_bytes::<S>(Q::FORMAT));
+        prefetcher.step(step_bytes::<S>(Q::BLOCK));
         for group in part * 32 / Q::GROUP..(part + 1) * 32 / Q::GROUP {
             let mut dots = [[isa.dot_start::<BITS>(0); STACK]; TOKENS];
             if !Q::HAS_MINIMUMS {
@@ -119,13 +116,13 @@ fn multiply<S: Isa, const BITS: u32, Q: Quantized<BITS>, const TOKENS: usize>(
                     sums[level] = isa.mul_add(isa.to_floats(dots[token][level].sum), scale, sums[level]);
                     if Q::HAS_MINIMUMS {
                         let factor = isa.floats(f32::from_bits(input.corrections[group] as u32));
-                        sums[level] = isa.mul_add(tiles[level].minimums[part], factor, sums[level]);
+                        sums[level] = isa.mul_add(tiles[level].minimums[group], factor, sums[level]);
                     }
                 }
             }
         }
     }
-    if has_outlier(BITS) {
+    if Q::HAS_OUTLIER {
         for token in 0..TOKENS {
             let Outlier { word, values, scale, correction } = inputs[token].outlier;
             for level in 0..STACK {
