@@ -344,7 +344,8 @@ impl Engine {
     }
 
     fn uses_model(&self) -> bool {
-        !self.is_left_out && !(self.is_repeatable() && self.config.min_tokens == 0 && self.race.is_lost())
+        let has_lost = self.is_repeatable() && self.config.min_tokens == 0 && self.race.is_lost();
+        !(self.is_left_out || has_lost)
     }
 
     fn knowledge(&self) -> Knowledge<'_> {

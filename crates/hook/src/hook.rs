@@ -87,10 +87,10 @@ unsafe extern "C" fn supports(this: Extra, device: Handle, node: *const RawTenso
 unsafe extern "C" fn traits_of(this: Extra, node: *const RawTensor) -> Traits {
     // SAFETY: as in `supports`.
     let (hook, node) = unsafe { (Hook::owning(this, offset_of!(Hook, extra)), &*node) };
-    // SAFETY: it is ggml's operation.
     if hook.numbers.contains(node) {
         hook.object(offset_of!(Hook, traits))
     } else {
+        // SAFETY: it is ggml's operation.
         unsafe { hook.original_traits(node) }
     }
 }
