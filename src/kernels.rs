@@ -24,11 +24,11 @@ pub struct NativeKernels {
 
 #[napi]
 impl NativeKernels {
-    /// Takes the `AddonContext` and the `AddonModel` of a known version. Throws the reason if the kernels cannot run.
+    /// Takes the `AddonContext` and the `AddonModel` of a host with a known llama.cpp. Throws the reason if the kernels cannot run.
     #[napi(constructor)]
     pub fn new(env: Env, context: Object, model: Object, batch_size: u32, sequences: u32) -> napi::Result<Self> {
         let expected = Expected { model: unwrap(env, model)?, batch_size, sequences };
-        // SAFETY: the caller has checked the object's class and version, and that it is not disposed.
+        // SAFETY: the caller has checked the object's class and its llama.cpp, and that it is not disposed.
         let context =
             unsafe { HostContext::open(unwrap(env, context)?, &expected) }.map_err(napi::Error::from_reason)?;
         let hook = context.hook();

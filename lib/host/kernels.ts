@@ -1,6 +1,6 @@
 // Decides whose arithmetic a context of the host uses: ours while any user of foretoken on it wants that.
 
-import {getModuleVersion, type LlamaContext} from "node-llama-cpp";
+import type {LlamaContext, LlamaModel} from "node-llama-cpp";
 import type {NativeKernels} from "../../index.js";
 import {invalid} from "../checks.js";
 import {codedError, messageOf} from "../errors.js";
@@ -9,14 +9,11 @@ import {native} from "../native.js";
 import {deviceOf} from "./device.js";
 import {nativeContextOf} from "./internals.js";
 
-/** The versions of the host whose native objects have been read, each with the llama.cpp that it comes with. */
-const KNOWN_HOSTS = new Map([
-  ["3.22.0", "v0.5.0"],
-  ["3.22.1", "v0.5.0"],
-  ["3.22.2", "v0.7.0"],
-  ["3.22.3", "v0.9.0"],
-]);
-const hostVersion = await getModuleVersion().catch(() => "of an unknown version");
+/**
+ * The releases of llama.cpp in node-llama-cpp 3.22.0 to 3.22.3. The hook tries what it can at run time, but it must
+ * call a C++ method to do so, and no trial shows beforehand that this is still in its place.
+ */
+const KNOWN_RELEASES = new Set(["v0.5.0", "v0.7.0", "v0.9.0"]);
 
 /** Whose code computes the target's passes. */
 export interface Arithmetic {
@@ -102,9 +99,8 @@ export class ContextKernels {
     if (!usesCpu) return hostArithmetic(`The model runs on ${device}.`);
     try {
       const {name, hasAccelerator} = this.#attach();
-      const sharing = device === "cpu" ? "Large batches may run on another device." : `Some layers run on ${device}.`;
-      const exact = device === "cpu" && !hasAccelerator;
-      return {kernels: name as Arithmetic["kernels"], kernelsReason: exact ? undefined : sharing, exact};
+      const kernelsReason = whyInexact(this.#context.model, hasAccelerator);
+      return {kernels: name as Arithmetic["kernels"], kernelsReason, exact: kernelsReason === undefined};
     } catch (error) {
       log("debug", `The kernels are node-llama-cpp's. ${messageOf(error)}`);
       return hostArithmetic(messageOf(error));
@@ -115,8 +111,8 @@ export class ContextKernels {
   #attach(): NativeKernels {
     const {model, batchSize, totalSequences} = this.#context;
     const {release} = model.llama.llamaCppRelease;
-    if (KNOWN_HOSTS.get(hostVersion) !== release)
-      throw new Error(`foretoken does not know the inside of node-llama-cpp ${hostVersion} with llama.cpp ${release}.`);
+    if (!KNOWN_RELEASES.has(release))
+      throw new Error(`foretoken does not know the inside of llama.cpp ${release}. A newer foretoken may.`);
     const objects = nativeContextOf(this.#context);
     if (!objects) throw new Error("The context is disposed, or its native objects are not those that foretoken knows.");
     const kernels = new native.NativeKernels(objects.context, objects.model, batchSize, totalSequences);
@@ -126,4 +122,14 @@ export class ContextKernels {
     });
     return kernels;
   }
+}
+
+/** What is left on our kernels that can depend on the drafts. */
+function whyInexact(model: LlamaModel, hasAccelerator: boolean): string | undefined {
+  const {device} = deviceOf(model);
+  if (device !== "cpu") return `Some layers run on ${device}.`;
+  if (hasAccelerator) return "Large batches may run on another device.";
+  if ("indexer" in (model.fileInfo.architectureMetadata.attention ?? {}))
+    return "The model's sparse attention breaks ties by the order of its cache.";
+  return undefined;
 }

@@ -6,7 +6,7 @@
 //! by running on a [`Pool`] that is switched on, and all others keep ggml's arithmetic.
 //!
 //! Nothing here is compiled against ggml's headers, because the host's differ from ours. Functions are found by
-//! name, and [`install`] tries every assumption on small tensors before any model depends on it.
+//! name, and [`install`] tries the layouts and each kind of operation on small tensors before any model depends on it.
 
 #![allow(unsafe_code, reason = "this crate speaks ggml's C and C++ interfaces so that no other has to")]
 

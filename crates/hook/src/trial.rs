@@ -1,4 +1,4 @@
-//! Tries all that the hook assumes about a ggml: first its layouts, then its results and ours on small tensors.
+//! Tries a ggml out: first its layouts, then its results and ours on small tensors.
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
@@ -94,6 +94,7 @@ pub fn check_results(hook: &'static Hook) -> Result<(), Reason> {
             trial.product(number, format, is_repacked).ok_or_else(|| differs(&format!("a {name} product")))?;
         }
     }
+    trial.expert_product().ok_or_else(|| differs("an expert product"))?;
     trial.attention().ok_or_else(|| differs("attention"))
 }
 
@@ -119,6 +120,27 @@ impl Trial<'_> {
         // SAFETY: the shapes fit, and both are filled.
         unsafe {
             let node = (self.cpu.api.ggml_mul_mat)(scratch.context, weights, inputs);
+            self.compare(scratch, node, &expected)
+        }
+    }
+
+    /// Two slots of one token, which take the two experts in the other order.
+    fn expert_product(&mut self) -> Option<()> {
+        const EXPERTS: [usize; 4] = [32, 4, 2, 1];
+        const TOKEN: [usize; 4] = [32, 1, 1, 1];
+        let [bytes, numbers] =
+            [EXPERTS, TOKEN].map(|it| random_numbers(Format::F32, it.iter().product(), &mut self.rng));
+        let all_rows = Tensor::packed(Format::F32, &bytes, [32, 8, 1, 1])?;
+        let mut expected = reference::product(&all_rows, &Tensor::packed(Format::F32, &numbers, TOKEN)?);
+        expected.rotate_left(4);
+
+        let mut scratch = Scratch::new(self.cpu);
+        let (weights, inputs) =
+            (scratch.filled(F32, EXPERTS, &bytes, false)?, scratch.filled(F32, TOKEN, &numbers, false)?);
+        let choices = scratch.filled(I32, [2, 1, 1, 1], bytemuck::cast_slice(&[1i32, 0]), false)?;
+        // SAFETY: the shapes fit, and all are filled.
+        unsafe {
+            let node = (self.cpu.api.ggml_mul_mat_id)(scratch.context, weights, inputs, choices);
             self.compare(scratch, node, &expected)
         }
     }

@@ -163,6 +163,14 @@ proptest! {
     }
 
     #[test]
+    fn a_key_that_is_not_a_number_shows_in_the_result(case in cases()) {
+        let case = Case { extras: [false, case.extras[1], false, case.extras[3]], ..case };
+        let mut data = case.data();
+        data.caches[0][..case.formats[0].block().bytes].fill(0xff);
+        prop_assert!(case.compute(&data, 0, 1, 1).iter().all(|result| result[0].is_nan()));
+    }
+
+    #[test]
     fn the_softmax_alone_is_the_scalar_one_in_any_order(case in cases(), threads in 1..4usize) {
         let (data, order) = (case.data(), shuffled(case.cells, case.seed));
         let shape @ [cells, tokens, heads, _] = [case.cells, case.tokens, case.heads, case.streams];

@@ -37,7 +37,7 @@ impl HostContext {
     /// Changes nothing in the context yet.
     ///
     /// # Safety
-    /// `addon` must be a loaded `AddonContext` of a version that starts as `find_context` says.
+    /// `addon` must be a loaded `AddonContext` whose llama.cpp is one that the hook is known to fit.
     pub unsafe fn open(addon: Handle, expected: &Expected) -> Result<Self, Reason> {
         // SAFETY: its first word points to its table of methods, which is in the addon.
         let libraries = library::around(unsafe { addon.cast::<Handle>().read() })?;
@@ -91,15 +91,18 @@ impl HostContext {
             unsafe { (self.set_threads)(self.context, threads, threads) };
         }
         let threads = threads as usize;
-        if self.pools.last().map_or(is_on, |pool| pool.threads() < threads) {
-            let pool = Pool::new(self.hook, threads);
-            // SAFETY: the context is idle, and the pool outlives its batches.
-            unsafe { (self.attach)(self.context, pool.as_ptr(), pool.as_ptr()) };
-            self.pools.push(pool);
+        let is_new = self.pools.last().map_or(is_on, |pool| pool.threads() < threads);
+        if is_new {
+            self.pools.push(Pool::new(self.hook, threads));
         }
-        if let Some(pool) = self.pools.last_mut() {
-            // SAFETY: only this context uses the pool.
-            unsafe { pool.switch(is_on) };
+        let Some(pool) = self.pools.last_mut() else { return };
+        // SAFETY: the context is idle, and the pool is its own and outlives its batches.
+        unsafe {
+            pool.switch(is_on);
+            // Another copy of foretoken may have attached a pool of its own since the last batch.
+            if is_on || is_new {
+                (self.attach)(self.context, pool.as_ptr(), pool.as_ptr());
+            }
         }
     }
 }

@@ -77,7 +77,7 @@ impl<'a> Scoring<'a> {
                     isa.mul(tanh(isa, isa.mul(scaled, isa.floats(1.0 / self.soft_cap))), isa.floats(self.soft_cap));
             }
             // A hidden cell gets -∞ even if its key is not a number.
-            *score = isa.min(isa.mul_add(mask, slope, scaled), isa.add(mask, isa.floats(f32::MAX)));
+            *score = isa.masked(isa.mul_add(mask, slope, scaled), mask);
             highest = isa.max(*score, highest);
         }
         let highest = cast_slice(&[highest]).iter().copied().fold(f32::MIN, f32::max);

@@ -90,6 +90,9 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
         fn mul_add(a: __m256, b: __m256, c: __m256) -> __m256 { _mm256_fmadd_ps(a, b, c) }
         fn min(a: __m256, b: __m256) -> __m256 { _mm256_min_ps(a, b) }
         fn max(a: __m256, b: __m256) -> __m256 { _mm256_max_ps(a, b) }
+        fn masked(a: __m256, mask: __m256) -> __m256 {
+            _mm256_blendv_ps(a, mask, _mm256_cmp_ps::<_CMP_EQ_OQ>(mask, _mm256_set1_ps(f32::NEG_INFINITY)))
+        }
         fn low_bytes(a: __m256i) -> [u8; 16] {
             let [low, high]: [__m128i; 2] = cast(_mm256_shuffle_epi8(a, _mm256_setr_epi32(0x0c08_0400, -1, -1, -1, 0x0c08_0400, -1, -1, -1)));
             cast(_mm_unpacklo_epi32(low, high))

@@ -88,6 +88,9 @@ impl Isa for Avx512 {
         fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
         fn min(a: __m512, b: __m512) -> __m512 { _mm512_min_ps(a, b) }
         fn max(a: __m512, b: __m512) -> __m512 { _mm512_max_ps(a, b) }
+        fn masked(a: __m512, mask: __m512) -> __m512 {
+            _mm512_mask_mov_ps(a, _mm512_cmpeq_ps_mask(mask, _mm512_set1_ps(f32::NEG_INFINITY)), mask)
+        }
         fn low_bytes(a: __m512i) -> [u8; 16] { cast(_mm512_cvtepi32_epi8(a)) }
 
         fn doubles(value: f64) -> __m512d { _mm512_set1_pd(value) }

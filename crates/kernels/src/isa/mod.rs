@@ -164,6 +164,8 @@ pub(crate) trait Isa: Copy + 'static {
     /// These two give `b` where either is NaN.
     fn min(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     fn max(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `a`, but -∞ where the mask is.
+    fn masked(self, a: Self::Floats, mask: Self::Floats) -> Self::Floats;
     /// The sum or the maximum of each vector's lanes, in the same order for all four.
     fn fold_each<const MAXIMUM: bool>(self, vectors: [Self::Floats; 4]) -> [f32; 4];
     /// The low byte of each lane, then zeros.
