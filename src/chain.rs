@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use foretoken_llama::Model;
-use foretoken_llama::sampling::{Chain, GrammarSpec, StageSpec, Triggers};
+use foretoken_llama::sampling::{Chain, Grammar, StageSpec, Triggers};
 use napi_derive::napi;
 
 use crate::candidates::Columns;
@@ -76,23 +76,26 @@ impl NativeChain {
     #[napi(catch_unwind)]
     pub fn add_with_vocabulary(&mut self, stage: VocabularyStage, vocabulary: &NativeVocabulary) -> Result<()> {
         let model = Arc::clone(&vocabulary.0);
-        self.add_spec(match stage {
-            VocabularyStage::Infill {} => StageSpec::Infill { model },
-            VocabularyStage::Grammar { text, root } => {
-                StageSpec::Grammar(GrammarSpec { model, text, root, triggers: None })
+        let (text, root, triggers) = match stage {
+            VocabularyStage::Infill {} => return self.add_spec(StageSpec::Infill { model }),
+            VocabularyStage::Dry { breakers, multiplier, base, allowed_length, last_tokens } => {
+                let (multiplier, base) = (multiplier as f32, base as f32);
+                return self.add_spec(StageSpec::Dry {
+                    model,
+                    breakers,
+                    multiplier,
+                    base,
+                    allowed_length,
+                    last_tokens,
+                });
             }
+            VocabularyStage::Grammar { text, root } => (text, root, None),
             VocabularyStage::LazyGrammar { text, root, patterns, tokens } => {
-                StageSpec::Grammar(GrammarSpec { model, text, root, triggers: Some(Triggers { patterns, tokens }) })
+                (text, root, Some(Triggers { patterns, tokens }))
             }
-            VocabularyStage::Dry { breakers, multiplier, base, allowed_length, last_tokens } => StageSpec::Dry {
-                model,
-                breakers,
-                multiplier: multiplier as f32,
-                base: base as f32,
-                allowed_length,
-                last_tokens,
-            },
-        })
+        };
+        self.chain.append(Chain::grammar(Grammar::new(model, &text, &root, triggers).map_err(coded)?));
+        Ok(())
     }
 
     #[napi]

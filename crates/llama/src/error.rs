@@ -16,7 +16,7 @@ pub enum Error {
     )]
     BadModelFile { path: PathBuf, cause: String },
     /// A GGUF file that this version of llama.cpp refuses. A newer one may load it.
-    #[error("Cannot load the model {path:?}: {cause}. If the file is complete, load it with node-llama-cpp instead.")]
+    #[error("Cannot load the model {path:?}: {cause}. {}", advice(cause))]
     UnsupportedModel { path: PathBuf, cause: String },
     #[error("Cannot create a draft context of {size} tokens: {cause}. Try a smaller contextSize.")]
     ContextCreation { size: u32, cause: String },
@@ -38,6 +38,19 @@ pub enum Error {
     Sampler { stage: String, cause: String },
 }
 
+/// Whether llama.cpp's words say that the file has something that a later version may know.
+pub(crate) fn may_be_newer(cause: &str) -> bool {
+    ["unknown", "unsupported", "invalid ggml type", "only supports"].iter().any(|sign| cause.contains(sign))
+}
+
+fn advice(cause: &str) -> &'static str {
+    if may_be_newer(cause) {
+        "If your node-llama-cpp knows such models, give the file as draftModelPath, which then runs it there."
+    } else {
+        "The file may be damaged: download it again, or choose another draft model."
+    }
+}
+
 impl Error {
     /// The stable `code` of the JavaScript error.
     pub fn code(&self) -> &'static str {
@@ -55,6 +68,10 @@ impl Error {
             Self::NothingSelected => "ERR_NOTHING_SELECTED",
             Self::Sampler { .. } => "ERR_SAMPLER_FAILED",
         }
+    }
+
+    pub(crate) fn damaged(path: PathBuf, cause: &str) -> Self {
+        Self::BadModelFile { path, cause: format!("it is truncated or damaged ({cause})") }
     }
 
     pub(crate) fn argument(name: &'static str, expected: impl ToString, actual: impl ToString) -> Self {

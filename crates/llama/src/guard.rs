@@ -2,27 +2,13 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use llama_cpp_sys_2::{llama_batch, llama_context, llama_sampler, llama_token, llama_token_data_array, llama_vocab};
+use llama_cpp_sys_2::{llama_batch, llama_context, llama_sampler, llama_token, llama_token_data_array};
 
 // llama-cpp-sys-2 declares these as never unwinding, which turns an exception into an abort.
 unsafe extern "C-unwind" {
     pub fn llama_decode(context: *mut llama_context, batch: llama_batch) -> i32;
     pub fn llama_sampler_apply(sampler: *mut llama_sampler, candidates: *mut llama_token_data_array);
     pub fn llama_sampler_accept(sampler: *mut llama_sampler, token: llama_token);
-    pub fn llama_sampler_init_grammar(
-        vocabulary: *const llama_vocab,
-        grammar: *const c_char,
-        root: *const c_char,
-    ) -> *mut llama_sampler;
-    pub fn llama_sampler_init_grammar_lazy_patterns(
-        vocabulary: *const llama_vocab,
-        grammar: *const c_char,
-        root: *const c_char,
-        patterns: *const *const c_char,
-        pattern_count: usize,
-        tokens: *const llama_token,
-        token_count: usize,
-    ) -> *mut llama_sampler;
 
     fn foretoken_guard(
         call: extern "C-unwind" fn(*mut c_void),

@@ -8,6 +8,7 @@
 mod context;
 mod error;
 mod guard;
+mod kind;
 mod library;
 mod model;
 pub mod sampling;

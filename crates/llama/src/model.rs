@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::time::SystemTime;
 
 use foretoken_core::Token;
 use llama_cpp_2::model::LlamaModel;
 use llama_cpp_2::model::params::LlamaModelParams;
-use llama_cpp_2::token::LlamaToken;
 use llama_cpp_sys_2 as sys;
 
+use crate::kind::check_kind;
 use crate::library::{backend, gpu, lock, with_logged_error};
 use crate::{Error, Result};
 
@@ -22,6 +22,16 @@ pub struct Model {
     gpu_layers: u32,
     /// Creating a context writes to the model.
     pub(crate) context_creation: Mutex<()>,
+    /// Each token's text and whether it ends an answer, and the other way round. Grammars fill them on first use.
+    pieces: OnceLock<Vec<(Box<[u8]>, bool)>>,
+    ids: OnceLock<HashMap<Box<[u8]>, Token>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Piece<'a> {
+    pub text: &'a [u8],
+    /// Whether it ends an answer.
+    pub is_end: bool,
 }
 
 /// What must be the same in a draft model and its target.
@@ -100,9 +110,32 @@ impl Model {
         }
     }
 
-    /// The length in bytes of a token that is in range.
-    pub(crate) fn text_length(&self, token: Token) -> usize {
-        self.inner.vocab().text(LlamaToken(token as i32)).map_or(0, |text| text.count_bytes())
+    /// What a token that is in range adds to a text.
+    pub(crate) fn piece(&self, token: Token) -> Piece<'_> {
+        let pieces =
+            self.pieces.get_or_init(|| (0..self.vocabulary_size() as i32).map(|it| self.read_piece(it)).collect());
+        let (text, is_end) = &pieces[token as usize];
+        Piece { text, is_end: *is_end }
+    }
+
+    fn read_piece(&self, token: i32) -> (Box<[u8]>, bool) {
+        let vocabulary = self.vocabulary_ptr();
+        // SAFETY: the token is in range, and the buffer has the stated length. One that is too short gives the negated length.
+        let write = |text: &mut [u8]| unsafe {
+            sys::llama_token_to_piece(vocabulary, token, text.as_mut_ptr().cast(), text.len() as i32, 0, true)
+        };
+        let mut text = vec![0; write(&mut []).unsigned_abs() as usize];
+        write(&mut text);
+        // SAFETY: the token is in range.
+        (text.into(), unsafe { sys::llama_vocab_is_eog(vocabulary, token) })
+    }
+
+    /// The token whose whole text this is.
+    pub(crate) fn single_token(&self, text: &str) -> Option<Token> {
+        let ids = self
+            .ids
+            .get_or_init(|| (0..self.vocabulary_size()).rev().map(|it| (self.piece(it).text.into(), it)).collect());
+        ids.get(text.as_bytes()).copied()
     }
 
     pub(crate) fn as_ptr(&self) -> *mut sys::llama_model {
@@ -149,18 +182,22 @@ impl Model {
         }
 
         let backend = backend()?;
+        if gpu_layers.is_some() {
+            check_kind(path)?;
+        }
         let gpu_layers = gpu_layers.unwrap_or(0);
         let params = configure(LlamaModelParams::default().with_n_gpu_layers(gpu_layers));
         let (inner, logged) = with_logged_error(|| LlamaModel::load_from_file(backend, path, &params));
         let inner = inner.map_err(|error| {
             let (path, cause) = (path.into(), logged.unwrap_or_else(|| error.to_string()));
             if ["within the file bounds", "failed to read"].iter().any(|sign| cause.contains(sign)) {
-                Error::BadModelFile { path, cause: format!("it is truncated or damaged ({cause})") }
+                Error::damaged(path, &cause)
             } else {
                 Error::UnsupportedModel { path, cause }
             }
         })?;
-        let model = Arc::new(Self { inner, path: path.into(), gpu_layers, context_creation: Mutex::default() });
+        let (context_creation, pieces, ids) = Default::default();
+        let model = Arc::new(Self { inner, path: path.into(), gpu_layers, context_creation, pieces, ids });
         *slot = Arc::downgrade(&model);
         Ok(model)
     }

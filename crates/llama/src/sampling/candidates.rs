@@ -94,6 +94,18 @@ impl Candidates {
         self.select(selected);
     }
 
+    /// Gives -∞ to each token for which `is_forbidden` says so.
+    pub(super) fn rule_out(&mut self, mut is_forbidden: impl FnMut(Token) -> Result<bool>) -> Result<()> {
+        for entry in self.data.iter_mut().filter(|entry| entry.logit.is_finite()) {
+            if is_forbidden(entry.id as Token)? {
+                entry.logit = f32::NEG_INFINITY;
+            }
+        }
+        self.sorted &= self.data.is_sorted_by(|a, b| a.logit >= b.logit);
+        self.select(self.selected_token());
+        Ok(())
+    }
+
     /// Selects this token if it is among the candidates and possible, and nothing otherwise.
     pub(super) fn select(&mut self, token: Option<Token>) {
         let position = |token| self.data.iter().position(|entry| entry.id as Token == token && entry.logit.is_finite());

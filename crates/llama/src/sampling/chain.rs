@@ -6,23 +6,34 @@
 use foretoken_core::Token;
 
 use super::stage::Stage;
-use super::{Candidates, StageSpec};
+use super::{Candidates, Grammar, StageSpec};
 use crate::{Error, Result};
 
 #[derive(Clone, Default)]
 pub struct Chain {
-    /// `None` is the place of a custom stage.
-    stages: Vec<Option<Stage>>,
+    stages: Vec<Link>,
+}
+
+#[derive(Clone)]
+enum Link {
+    Llama(Stage),
+    Grammar(Grammar),
+    /// The place of a custom stage.
+    Custom,
 }
 
 impl Chain {
     pub fn of(specs: impl IntoIterator<Item = StageSpec>) -> Result<Self> {
-        Ok(Self { stages: specs.into_iter().map(|spec| Stage::new(spec).map(Some)).collect::<Result<_>>()? })
+        Ok(Self { stages: specs.into_iter().map(|spec| Stage::new(spec).map(Link::Llama)).collect::<Result<_>>()? })
     }
 
     /// A chain of one place for a custom stage.
     pub fn custom() -> Self {
-        Self { stages: vec![None] }
+        Self { stages: vec![Link::Custom] }
+    }
+
+    pub fn grammar(grammar: Grammar) -> Self {
+        Self { stages: vec![Link::Grammar(grammar)] }
     }
 
     pub fn count(&self) -> usize {
@@ -35,7 +46,7 @@ impl Chain {
 
     /// A chain of one copy of a stage, in its present state.
     pub fn copy_of(&self, index: usize) -> Result<Self> {
-        Ok(Self { stages: vec![self.stage(index)?.cloned()] })
+        Ok(Self { stages: vec![self.stage(index)?.clone()] })
     }
 
     pub fn remove(&mut self, index: usize) -> Result<()> {
@@ -45,20 +56,28 @@ impl Chain {
     }
 
     pub fn name(&self, index: usize) -> Result<&'static str> {
-        Ok(self.stage(index)?.map_or("custom", Stage::name))
+        Ok(match self.stage(index)? {
+            Link::Llama(stage) => stage.name(),
+            Link::Grammar(_) => "grammar",
+            Link::Custom => "custom",
+        })
     }
 
     /// The stage's seed, or llama.cpp's default seed if it has none.
     pub fn seed(&self, index: usize) -> Result<u32> {
-        Ok(self.stage(index)?.map_or(u32::MAX, Stage::seed))
+        Ok(if let Link::Llama(stage) = self.stage(index)? { stage.seed() } else { u32::MAX })
     }
 
     /// Applies the stages from `start` up to the next custom one, and returns that one's index, or the count.
     pub fn apply_from(&mut self, start: usize, mut candidates: Candidates) -> Result<(Candidates, usize)> {
         candidates.check_possible()?;
         let mut index = start;
-        while let Some(Some(stage)) = self.stages.get_mut(index) {
-            candidates = stage.apply(candidates)?;
+        while let Some(link) = self.stages.get_mut(index) {
+            candidates = match link {
+                Link::Llama(stage) => stage.apply(candidates)?,
+                Link::Grammar(grammar) => grammar.apply(candidates)?,
+                Link::Custom => break,
+            };
             index += 1;
         }
         Ok((candidates, index))
@@ -79,17 +98,35 @@ impl Chain {
 
     /// Tells every stage which token was chosen, or none of them if one refuses it.
     pub fn accept(&mut self, token: Token) -> Result<()> {
-        let prepared: Vec<_> =
-            self.stages.iter_mut().flatten().map(|stage| stage.prepare(token)).collect::<Result<_>>()?;
-        self.stages.iter_mut().flatten().zip(prepared).try_for_each(|(stage, next)| stage.accept(token, next))
+        let prepare = |link: &Link| match link {
+            Link::Llama(stage) => stage.check(token).map(|()| None),
+            Link::Grammar(grammar) => grammar.prepare(token).map(Some),
+            Link::Custom => Ok(None),
+        };
+        let prepared: Vec<_> = self.stages.iter().map(prepare).collect::<Result<_>>()?;
+        for pair in self.stages.iter_mut().zip(prepared) {
+            match pair {
+                (Link::Llama(stage), _) => stage.accept(token)?,
+                (Link::Grammar(grammar), Some(state)) => grammar.accept(token, state),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     pub fn reset(&mut self) -> Result<()> {
-        self.stages.iter_mut().flatten().try_for_each(Stage::reset)
+        for link in &mut self.stages {
+            match link {
+                Link::Llama(stage) => stage.reset()?,
+                Link::Grammar(grammar) => grammar.reset(),
+                Link::Custom => {}
+            }
+        }
+        Ok(())
     }
 
-    fn stage(&self, index: usize) -> Result<Option<&Stage>> {
-        let stage = self.stages.get(index).map(Option::as_ref);
+    fn stage(&self, index: usize) -> Result<&Link> {
+        let stage = self.stages.get(index);
         stage.ok_or_else(|| Error::argument("index", format!("below the number of stages, {}", self.count()), index))
     }
 }

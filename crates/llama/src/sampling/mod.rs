@@ -4,10 +4,12 @@
 mod candidates;
 mod chain;
 mod draft;
+mod grammar;
 mod spec;
 mod stage;
 
 pub use candidates::{Candidates, TokenData};
 pub use chain::Chain;
 pub use draft::{DraftSampler, Outside, Penalty, Settings};
-pub use spec::{GrammarSpec, StageSpec, Triggers};
+pub use grammar::{Grammar, Triggers};
+pub use spec::StageSpec;

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use foretoken_core::Token;
 use llama_cpp_sys_2 as sys;
 
-use crate::library::{backend, with_logged_error};
-use crate::{Error, Model, Result, guard};
+use crate::library::backend;
+use crate::{Error, Model, Result};
 
 /// The longest history of the penalty stages, which allocate it up front.
 const LONGEST_HISTORY: u32 = 1 << 22;
-const LONGEST_GRAMMAR: usize = 1 << 18;
-const LONGEST_PATTERN: usize = 1 << 10;
-/// llama.cpp parses grammars and patterns by recursion, a level per byte at worst.
-const PARSER_STACK_PER_BYTE: usize = 2048;
+/// The bounds of trigger patterns and sequence breakers. llama.cpp reads the whole vocabulary for each breaker.
+const LONGEST_TEXT: usize = 1 << 10;
+const MOST_TEXTS: usize = 32;
 /// Stands in for an infinite bias, with which probabilities would be NaN.
 const OVERWHELMING_BIAS: f32 = 1e4;
 
@@ -70,7 +69,6 @@ pub enum StageSpec {
     Infill {
         model: Arc<Model>,
     },
-    Grammar(GrammarSpec),
     Penalties {
         last_tokens: u32,
         repeat: f32,
@@ -92,19 +90,6 @@ pub enum StageSpec {
     },
 }
 
-pub struct GrammarSpec {
-    pub model: Arc<Model>,
-    pub text: String,
-    pub root: String,
-    /// With triggers, the grammar holds only from the first of them on.
-    pub triggers: Option<Triggers>,
-}
-
-pub struct Triggers {
-    pub patterns: Vec<String>,
-    pub tokens: Vec<Token>,
-}
-
 impl StageSpec {
     /// llama.cpp's name for the kind. Its own stages hide it when their parameters make them do nothing.
     pub fn name(&self) -> &'static str {
@@ -122,7 +107,6 @@ impl StageSpec {
             Self::DynamicTemperature { .. } => "temp-ext",
             Self::Xtc { .. } => "xtc",
             Self::Infill { .. } => "infill",
-            Self::Grammar(_) => "grammar",
             Self::Penalties { .. } => "penalties",
             Self::Dry { .. } => "dry",
             Self::LogitBias { .. } => "logit-bias",
@@ -132,7 +116,7 @@ impl StageSpec {
     /// The model whose vocabulary the stage points into.
     pub(super) fn model(&self) -> Option<&Arc<Model>> {
         match self {
-            Self::Infill { model } | Self::Dry { model, .. } | Self::Grammar(GrammarSpec { model, .. }) => Some(model),
+            Self::Infill { model } | Self::Dry { model, .. } => Some(model),
             _ => None,
         }
     }
@@ -169,13 +153,13 @@ impl StageSpec {
                     }
                     sys::llama_sampler_init_infill(vocabulary)
                 }
-                Self::Grammar(ref grammar) => grammar.build()?,
                 Self::Penalties { last_tokens, repeat, frequency, presence } => {
                     // The vocabulary size matters only to llama.cpp's GPU sampling.
                     sys::llama_sampler_init_penalties(0, history(last_tokens)?, repeat, frequency, presence)
                 }
                 Self::Dry { ref model, ref breakers, multiplier, base, allowed_length, last_tokens } => {
-                    let breakers = c_strings("sequenceBreakers", breakers, LONGEST_PATTERN)?;
+                    check_texts("sequenceBreakers", breakers)?;
+                    let breakers: Vec<_> = breakers.iter().flat_map(|text| CString::new(text.as_str())).collect();
                     let mut pointers: Vec<_> = breakers.iter().map(|breaker| breaker.as_ptr()).collect();
                     let last_tokens = history(if last_tokens == 0 { model.train_context_size() } else { last_tokens })?;
                     let (vocabulary, allowed) = (model.vocabulary_ptr(), saturate(allowed_length));
@@ -207,47 +191,6 @@ impl StageSpec {
     }
 }
 
-impl GrammarSpec {
-    fn build(&self) -> Result<*mut sys::llama_sampler> {
-        if self.text.trim().is_empty() {
-            return Err(Error::InvalidGrammar("it is empty".into()));
-        }
-        let text = c_string("grammar", &self.text, LONGEST_GRAMMAR)?;
-        let root = c_string("root", &self.root, LONGEST_GRAMMAR)?;
-        let mut patterns = Vec::new();
-        if let Some(triggers) = &self.triggers {
-            check_tokens(triggers.tokens.iter().copied(), self.model.vocabulary_size())?;
-            patterns = c_strings("patterns", &triggers.patterns, LONGEST_PATTERN)?;
-        }
-        let pointers: Vec<_> = patterns.iter().map(|pattern| pattern.as_ptr()).collect();
-        let (vocabulary, text, root) = (self.model.vocabulary_ptr(), text.as_ptr(), root.as_ptr());
-
-        // SAFETY: the strings are terminated, the lists have the stated lengths, and the tokens are in range.
-        let parse = || unsafe {
-            match &self.triggers {
-                None => guard::llama_sampler_init_grammar(vocabulary, text, root),
-                Some(Triggers { tokens, .. }) => guard::llama_sampler_init_grammar_lazy_patterns(
-                    vocabulary,
-                    text,
-                    root,
-                    pointers.as_ptr(),
-                    pointers.len(),
-                    tokens.as_ptr().cast(),
-                    tokens.len(),
-                ),
-            }
-        };
-        let stack = PARSER_STACK_PER_BYTE * (self.text.len() + LONGEST_PATTERN);
-        match with_logged_error(|| stacker::grow(stack, || guard::catch(parse))) {
-            (Ok(sampler), _) if !sampler.is_null() => Ok(sampler),
-            (Ok(_), logged) => Err(Error::InvalidGrammar(logged.unwrap_or_else(|| "it is not valid GBNF".into()))),
-            (Err(cause), _) => {
-                Err(Error::InvalidGrammar(format!("a trigger pattern is no regular expression ({cause})")))
-            }
-        }
-    }
-}
-
 pub(super) fn check_tokens(tokens: impl IntoIterator<Item = Token>, vocabulary_size: u32) -> Result<()> {
     match tokens.into_iter().find(|&token| token >= vocabulary_size) {
         Some(token) => Err(Error::argument("A token", format!("below the vocabulary size, {vocabulary_size}"), token)),
@@ -266,7 +209,7 @@ fn history(tokens: u32) -> Result<i32> {
     Ok(tokens as i32)
 }
 
-fn c_string(name: &'static str, text: &str, longest: usize) -> Result<CString> {
+pub(super) fn check_length(name: &'static str, text: &str, longest: usize) -> Result<()> {
     if text.len() > longest {
         return Err(Error::argument(
             name,
@@ -274,9 +217,12 @@ fn c_string(name: &'static str, text: &str, longest: usize) -> Result<CString> {
             format!("{} bytes long", text.len()),
         ));
     }
-    CString::new(text).map_err(|_| Error::argument(name, "free of NUL characters", "not"))
+    if text.contains('\0') { Err(Error::argument(name, "free of NUL characters", "not")) } else { Ok(()) }
 }
 
-fn c_strings(name: &'static str, texts: &[String], longest: usize) -> Result<Vec<CString>> {
-    texts.iter().map(|text| c_string(name, text, longest)).collect()
+pub(super) fn check_texts(name: &'static str, texts: &[String]) -> Result<()> {
+    if texts.len() > MOST_TEXTS {
+        return Err(Error::argument(name, format!("at most {MOST_TEXTS} texts"), texts.len()));
+    }
+    texts.iter().try_for_each(|text| check_length(name, text, LONGEST_TEXT))
 }

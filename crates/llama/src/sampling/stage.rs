@@ -13,14 +13,10 @@ use crate::{Error, Result, guard};
 const MOST_INFILL_CANDIDATES: usize = 1024;
 /// The probability of a logit this far below the highest is close to rounding to zero.
 const UNDERFLOW: f32 = 80.0;
-/// A lazy grammar matches its patterns against all text so far by recursion, a few levels per byte.
-const MATCHER_STACK_PER_BYTE: usize = 4096;
 
 pub struct Stage {
     raw: *mut sys::llama_sampler,
     spec: Arc<StageSpec>,
-    /// The length of the text that a grammar has accepted.
-    accepted_bytes: usize,
 }
 
 // SAFETY: a sampler belongs to no thread, and what takes `&self` here only reads it.
@@ -30,7 +26,7 @@ unsafe impl Sync for Stage {}
 
 impl Stage {
     pub fn new(spec: StageSpec) -> Result<Self> {
-        Ok(Self { raw: spec.build()?, spec: Arc::new(spec), accepted_bytes: 0 })
+        Ok(Self { raw: spec.build()?, spec: Arc::new(spec) })
     }
 
     pub fn name(&self) -> &'static str {
@@ -47,7 +43,12 @@ impl Stage {
     }
 
     pub fn reset(&mut self) -> Result<()> {
-        *self = Self { raw: self.spec.build()?, spec: Arc::clone(&self.spec), accepted_bytes: 0 };
+        if let StageSpec::Dry { .. } = *self.spec {
+            // SAFETY: the sampler is alive. Building it again would look for its breakers again.
+            unsafe { sys::llama_sampler_reset(self.raw) };
+        } else {
+            *self = Self { raw: self.spec.build()?, spec: Arc::clone(&self.spec) };
+        }
         Ok(())
     }
 
@@ -79,28 +80,13 @@ impl Stage {
         Ok(candidates)
     }
 
-    /// Checks that `token` can be accepted. For a grammar that takes accepting it, so its next state is
-    /// returned, to be given to `accept`.
-    pub fn prepare(&mut self, token: Token) -> Result<Option<Self>> {
-        check_tokens([token], self.spec.model().map_or(i32::MAX as u32, |model| model.vocabulary_size()))?;
-        let StageSpec::Grammar(grammar) = &*self.spec else { return Ok(None) };
-        let mut next = self.clone();
-        let alone = Candidates::new(vec![TokenData { id: token as i32, logit: 0.0, p: 0.0 }], None, false)?;
-        next.run(alone)?.check_possible().map_err(|_| Error::ForbiddenToken(token))?;
-
-        next.accepted_bytes += grammar.model.text_length(token);
-        let stack = MATCHER_STACK_PER_BYTE * if grammar.triggers.is_some() { 64 + next.accepted_bytes } else { 0 };
-        stacker::maybe_grow(stack, stack, || next.accept(token, None)).map_err(|_| Error::ForbiddenToken(token))?;
-        Ok(Some(next))
+    pub fn check(&self, token: Token) -> Result<()> {
+        check_tokens([token], self.spec.model().map_or(i32::MAX as u32, |model| model.vocabulary_size()))
     }
 
-    /// `prepared` must be what `prepare` returned for this token.
-    pub fn accept(&mut self, token: Token, prepared: Option<Self>) -> Result<()> {
-        if let Some(next) = prepared {
-            *self = next;
-            return Ok(());
-        }
-        // SAFETY: `prepare` has checked that the token is in range and, for a grammar, allowed.
+    pub fn accept(&mut self, token: Token) -> Result<()> {
+        self.check(token)?;
+        // SAFETY: the token is in range.
         guard::catch(|| unsafe { guard::llama_sampler_accept(self.raw, token as i32) })
             .map_err(|cause| self.failure(cause))
     }
@@ -128,7 +114,7 @@ impl Clone for Stage {
     fn clone(&self) -> Self {
         // SAFETY: the sampler is alive, and every kind in `StageSpec` can be cloned.
         let raw = unsafe { sys::llama_sampler_clone(self.raw) };
-        Self { raw, spec: Arc::clone(&self.spec), accepted_bytes: self.accepted_bytes }
+        Self { raw, spec: Arc::clone(&self.spec) }
     }
 }
 
