@@ -33,7 +33,7 @@ export declare class NativeKernels {
   readonly name: string
   /** Whether another device may take large batches. */
   readonly hasAccelerator: boolean
-  /** Takes the `AddonContext` and the `AddonModel` of a known version. Throws the reason if the kernels cannot run. */
+  /** Takes the `AddonContext` and the `AddonModel` of a host with a known llama.cpp. Throws the reason if the kernels cannot run. */
   constructor(context: object, model: object, batchSize: number, sequences: number)
   /** Only for the moment before the context decodes a batch. */
   prepare(isOn: boolean): void
@@ -50,6 +50,8 @@ export declare class NativePredictor {
   setModel(model: ModelInfo, sequence?: NativeSequence | undefined | null): void
   setSampling(sampling: Sampling): void
   setPredictedOutput(tokens: Uint32Array): void
+  setInput(tokens: Uint32Array): void
+  forgetHistory(): void
   reset(tokens: Uint32Array, priority: number): void
   makeRepeatable(cached: number): void
   prefill(targetBacklog: number): Promise<unknown>
@@ -66,6 +68,8 @@ export declare class NativePredictor {
 export declare class NativeSequence {
   constructor()
   load(options: LoadOptions, onProgress: (fraction: number) => void): Promise<LoadedModel>
+  /** Evaluates a few tokens, takes some back and, if asked, cuts some out of the middle: all that drafting does. */
+  exercise(shifts: boolean): void
   /** Cancels a load, and resolves when the memory is free. */
   dispose(): Promise<void>
 }
@@ -155,8 +159,9 @@ export interface LoadOptions {
   /** Lowered to what the model was trained with. */
   contextSize: number
   batchSize: number
-  threads: number
   gpuLayers: number
+  /** Whether llama.cpp is known to survive moving tokens in this model's cache. */
+  canShift: boolean
 }
 
 export interface LoopDemand {
@@ -165,6 +170,7 @@ export interface LoopDemand {
 }
 
 export interface ModelInfo {
+  threads: number
   capacity: number
   batchSize: number
   sizeRatio: number

@@ -1,7 +1,7 @@
 // Loading draft models, and choosing where they run.
 
 import assert from "node:assert/strict";
-import {copyFileSync, mkdirSync, readFileSync, writeFileSync} from "node:fs";
+import {copyFileSync, mkdirSync} from "node:fs";
 import {join} from "node:path";
 import {test} from "node:test";
 import {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence, setLogger} from "foretoken";
@@ -15,28 +15,6 @@ async function draftOn(draftSequence, targetSequence) {
   await predictor.reset({targetSequence, stateTokens: PROMPT});
   return [await predictor.predictTokens(), predictor.stats.backend];
 }
-
-test("a file that is no draft model gives an error that names it and the cause", async (t) => {
-  const folder = scratchFolder(t);
-  const file = (name, content) => (writeFileSync(join(folder, name), content), join(folder, name));
-  const whole = readFileSync(tiny("llama"));
-  const context = await contextOf(t, tiny("llama"));
-  for (const [modelPath, cause] of [
-    [join(folder, "missing.gguf"), /No such file/],
-    [folder, /folder/],
-    [file("page.gguf", "<html>"), /not a GGUF/],
-    [file("empty.gguf", ""), /not a GGUF/],
-    [file("no-weights.gguf", whole.subarray(0, -1000)), /truncated/],
-    [file("no-header.gguf", whole.subarray(0, 5000)), /truncated/],
-    [tiny("embedding"), /embedding/],
-  ]) {
-    const isRight = ({code, message}) =>
-      code === "ERR_BAD_MODEL_FILE" && message.includes(modelPath) && cause.test(message);
-    await assert.rejects(loadDraftSequence({modelPath}), isRight);
-    await assert.rejects(createSpeculativeSequence(context, {draftModelPath: modelPath}), isRight);
-  }
-  assert.equal(context.sequencesLeft, 1);
-});
 
 test("a vocabulary that differs in one token is refused as soon as both models are known", async (t) => {
   const context = await contextOf(t, tiny("llama"));
@@ -80,7 +58,7 @@ test("a sequence with a LoRA drafts as given", async (t) => {
 test("an architecture that only the host has runs there, also from draftModelPath", async (t) => {
   await assert.rejects(loadDraftSequence({modelPath: tiny("newer")}), {
     code: "ERR_UNSUPPORTED_MODEL",
-    message: /node-llama-cpp/,
+    message: /node-llama-cpp.+draftModelPath/,
   });
   const expected = [await continuation(await plainSequenceOf(t, tiny("newer")), PROMPT, 4), "host"];
   assert.deepEqual(await draftOn(await sequenceOf(t, tiny("newer")), await sequenceOf(t, tiny("llama"))), expected);
@@ -144,7 +122,7 @@ test("wrong options are refused", async () => {
   for (const options of [
     {modelPath: ""},
     {contextSize: 1},
-    {threads: 0},
+    {threads: -1},
     {threads: 513},
     {gpuLayers: -1},
     {signal: {}},

@@ -1,7 +1,8 @@
 // The addon as a guest in a process: starting, idling and ending.
 
 import assert from "node:assert/strict";
-import {cpSync, readdirSync, symlinkSync} from "node:fs";
+import {cpSync, readdirSync, readFileSync, symlinkSync} from "node:fs";
+import {availableParallelism} from "node:os";
 import {join} from "node:path";
 import {test} from "node:test";
 import {pathToFileURL} from "node:url";
@@ -40,6 +41,14 @@ test("eight drafts at once share a bounded set of threads", onLinux, async () =>
   const {code, stdout} = await runNode([SCENARIO, "threads"]);
   assert.equal(code, 0);
   assert.ok(Number.parseInt(stdout) <= 3, `${stdout} more threads`);
+});
+
+test("a draft takes all threads for 0, and no second one under maxThreads 1 or on one core", onLinux, async () => {
+  const scenario = (maxThreads, threads) => [SCENARIO, "draftThreads", String(maxThreads), String(threads)];
+  assert.equal(Number((await runNode(scenario(0, 0))).stdout), availableParallelism() - 1);
+  assert.equal((await runNode(scenario(1, 4))).stdout, "0\n");
+  const core = /Cpus_allowed_list:\s*(\d+)/.exec(readFileSync("/proc/self/status", "utf8"))[1];
+  assert.equal((await runProcess("taskset", ["-c", core, process.execPath, ...scenario(4, 4)])).stdout, "0\n");
 });
 
 test("under Bun it gives the same answer and exits cleanly", async () => {
@@ -109,6 +118,6 @@ test("without a binary, the import says what to do", async (t) => {
   symlinkSync(inCheckout("node_modules"), join(folder, "node_modules"), "junction");
   await assert.rejects(import(pathToFileURL(join(folder, "dist/index.js"))), {
     code: "ERR_UNSUPPORTED_PLATFORM",
-    message: /--omit=optional/,
+    message: /bundler.+external.+--omit=optional/,
   });
 });

@@ -82,6 +82,7 @@ test("top-p and min-p cut where their sums and ratios say, down to minKeep", () 
   assert.deepEqual(left(ofProbabilities().withSampler(chain().addTopP(0.1, 3))), [0, 1, 2]);
   assert.deepEqual(left(ofProbabilities().withSampler(chain().addMinP(0.45))), [0, 1, 2]);
   assert.deepEqual(left(ofProbabilities().withSampler(chain().addMinP(0.9, 2))), [0, 1]);
+  assert.deepEqual(left(ofProbabilities().withSampler(chain().addMinP(1.05))), [0]);
 });
 
 test("typical keeps the surprises nearest to the entropy, also beside an impossible token", () => {

@@ -1,93 +1,13 @@
-// The sequence behaves as a plain one under any use, on every kind of architecture.
+// The speculative sequence at its edges: saving, disposing, faults and a host that differs.
 
 import assert from "node:assert/strict";
-import {statSync} from "node:fs";
+import {readFileSync} from "node:fs";
 import {join} from "node:path";
 import {test} from "node:test";
-import {setTimeout} from "node:timers/promises";
-import fc from "fast-check";
-import {createSpeculativeSequence, NgramTokenPredictor} from "foretoken";
-import {LlamaChatSession, LlamaContextSequence} from "node-llama-cpp";
-import {continuation, noise, Oracle, SEED, take, warningsOf} from "./support/generate.js";
-import {contextOf, DRAFT, onOurKernels, plainSequenceOf, scratchFolder, tiny} from "./support/models.js";
-
-const PROMPT = noise(24);
-
-const step = fc.oneof(
-  {weight: 8, arbitrary: fc.record({kind: fc.constant("next"), count: fc.integer({min: 1, max: 7})})},
-  {weight: 2, arbitrary: fc.record({kind: fc.constant("replace"), count: fc.integer({min: 1, max: 3})})},
-  {
-    weight: 4,
-    arbitrary: fc.record({
-      kind: fc.constantFrom("restart", "erase", "append", "controlled", "checkpoint", "save"),
-      count: fc.integer({min: 1, max: 4}),
-    }),
-  },
-);
-
-async function play(sequence, steps, file, remember) {
-  await sequence.clearHistory();
-  const options = {temperature: 1, seed: 9};
-  let iterator = sequence.evaluate(PROMPT, options);
-  const log = [(await iterator.next()).value];
-  const actions = {
-    async next(count) {
-      for (let index = 0; index < count; index++) log.push((await iterator.next()).value);
-    },
-    replace: async (count) => log.push((await iterator.next(noise(count, 1))).value),
-    async restart(count) {
-      await iterator.return();
-      iterator = sequence.evaluate(noise(count, 2), options);
-      await actions.next(1);
-    },
-    erase: (count) => sequence.eraseContextTokenRanges([{start: sequence.nextTokenIndex - count + 1, end: Infinity}]),
-    append: (count) => sequence.evaluateWithoutGeneratingNewTokens(noise(count, 3)),
-    controlled: async () => log.push(await sequence.controlledEvaluate([[700, {generateNext: {token: true}}]])),
-    checkpoint: () => sequence.takeCheckpoint(),
-    async save() {
-      await sequence.saveStateToFile(file);
-      await sequence.loadStateFromFile(file, {acceptRisk: true});
-    },
-  };
-  for (const {kind, count} of steps) {
-    await actions[kind](count);
-    log.push(sequence.contextTokens, sequence.nextTokenIndex);
-    remember?.([...sequence.contextTokens, ...noise(3, 4)]);
-  }
-  await iterator.return();
-  return [...log, sequence.contextTokens];
-}
-
-for (const [name, sequences] of [
-  ["llama", 1],
-  ["llama", 2],
-  ["recurrent", 1],
-  ["hybrid", 2],
-  ["sliding-window", 1],
-  ["qwen3.5", 1],
-  ["experts", 1],
-]) {
-  test(`any use of a ${name} target in a context of ${sequences} gives plain decoding's tokens and state`, async (t) => {
-    const file = join(scratchFolder(t), "state");
-    const plain = await plainSequenceOf(t, tiny(name), {sequences});
-    const oracle = new Oracle([]);
-    const sequence = await createSpeculativeSequence(await contextOf(t, tiny(name), {sequences}), {
-      tokenPredictor: oracle,
-    });
-    const property = fc.asyncProperty(
-      fc.array(step, {minLength: 4, maxLength: 12}),
-      fc.integer({min: 2, max: 9}),
-      async (steps, wrongEvery) => {
-        Object.assign(oracle, {texts: [], wrongEvery, drafted: 0});
-        const expected = await play(plain, steps, file, (text) => oracle.texts.push(text));
-        assert.deepEqual(await play(sequence, steps, file), expected);
-      },
-    );
-    await fc.assert(property, {seed: SEED, numRuns: 20});
-    const {used, refuted} = sequence.tokenPredictions;
-    assert.ok(used > 50 && refuted > 50, `${used} used, ${refuted} refuted`);
-  });
-}
+import {createSpeculativeSequence} from "foretoken";
+import {ChatMLChatWrapper, LlamaChatSession, LlamaContextSequence} from "node-llama-cpp";
+import {continuation, noise, Oracle, PROMPT, take, warningsOf, withKnownAnswer} from "./support/generate.js";
+import {contextOf, plainSequenceOf, scratchFolder, tiny} from "./support/models.js";
 
 for (const name of ["recurrent", "hybrid", "qwen3.5"]) {
   test(`two turns of a chat on a ${name} target equal plain decoding`, async (t) => {
@@ -108,75 +28,20 @@ for (const name of ["recurrent", "hybrid", "qwen3.5"]) {
   });
 }
 
-async function withKnownAnswer(t, contextOptions, makePredictor = (known) => new Oracle([known], {length: 7})) {
-  const answer = await continuation(await plainSequenceOf(t, tiny("llama")), PROMPT, 40);
-  const context = await contextOf(t, tiny("llama"), contextOptions);
-  return {
-    answer,
-    context,
-    sequence: await createSpeculativeSequence(context, {tokenPredictor: makePredictor([...PROMPT, ...answer])}),
-  };
-}
-
 test("state that is saved in the middle of a draft holds none of it", async (t) => {
   const {sequence} = await withKnownAnswer(t);
-  const sizes = [];
+  const states = [];
   for (const each of [sequence, await plainSequenceOf(t, tiny("llama"))]) {
     const iterator = each.evaluate(PROMPT);
-    await iterator.next();
+    for (let count = 0; count < 3; count++) await iterator.next();
+    // The draft's next token has been validated, so it is in the cache.
+    assert.equal(each.tokenPredictions.unused, each === sequence ? 1 : 0);
     const file = join(scratchFolder(t), "state");
-    const decoding = iterator.next();
-    await setTimeout(0);
-    await Promise.all([decoding, each.saveStateToFile(file)]);
-    sizes.push(statSync(file).size);
+    await each.saveStateToFile(file);
+    states.push(readFileSync(file));
     await iterator.return();
   }
-  assert.equal(sizes[0], sizes[1]);
-});
-
-test("eight generations on one context each get their own text, and are batched as without drafts", async (t) => {
-  const prompts = Array.from({length: 8}, (_, salt) => noise(10, salt));
-  const runAll = async (open) => {
-    let [batches, emptyBatches] = [0, 0];
-    // The host starts a batch while some sequences are still microtasks away from joining it, which makes the
-    // count random. Empty batches let those arrive, but not one that waits for a draft.
-    const itemPrioritizationStrategy = ({items}) => {
-      if (items.length < prompts.length && ++emptyBatches < 200) return [];
-      [batches, emptyBatches] = [batches + 1, 0];
-      return items.map((item) => ({item, processAmount: item.tokens.length}));
-    };
-    const context = await contextOf(t, tiny("llama"), {sequences: 8, batching: {itemPrioritizationStrategy}});
-    const sequences = await Promise.all(prompts.map(() => open(context)));
-    const answers = await Promise.all(sequences.map((sequence, index) => take(sequence.evaluate(prompts[index]), 30)));
-    return {answers, batches, sequences};
-  };
-  const plain = await runAll((context) => onOurKernels(context).getSequence());
-  const ours = await runAll((context) => createSpeculativeSequence(context, {draftModelPath: DRAFT}));
-  assert.deepEqual(ours.answers, plain.answers);
-  assert.ok(ours.batches <= plain.batches + 1, `${ours.batches} batches against ${plain.batches}`);
-  assert.match(ours.sequences[0].tokenPredictor.stats.offReason, /Other sequences/);
-});
-
-test("a plain sequence that decodes in the middle of a draft changes neither answer", async (t) => {
-  const {answer, context, sequence} = await withKnownAnswer(t, {sequences: 2});
-  const [ours, theirs] = [sequence.evaluate(PROMPT), context.getSequence().evaluate(PROMPT)];
-  const [oursGot, theirsGot] = [[], []];
-  while (oursGot.length < 40) {
-    oursGot.push((await ours.next()).value);
-    if (oursGot.length % 3 === 0) theirsGot.push((await theirs.next()).value);
-  }
-  assert.deepEqual([oursGot, theirsGot], [answer, answer.slice(0, 13)]);
-  assert.ok(sequence.tokenPredictions.used > 0);
-});
-
-test("drafting resumes when the other sequences have finished", async (t) => {
-  const {answer, context, sequence} = await withKnownAnswer(t, {sequences: 2});
-  const [ours] = await Promise.all([
-    take(sequence.evaluate(PROMPT), 40),
-    take(context.getSequence().evaluate(noise(5, 1)), 8),
-  ]);
-  assert.deepEqual(ours, answer);
-  assert.ok(sequence.tokenPredictions.used > 10);
+  assert.ok(states[0].equals(states[1]));
 });
 
 test("a draft longer than the batch is cut to fit", async (t) => {
@@ -216,6 +81,23 @@ for (const [name, fault] of Object.entries(FAULTS)) {
   });
 }
 
+for (const method of ["reset", "pushTokens", "predictTokens", "stop", "updateInputTokens", "dispose"]) {
+  test(`a chat with a preload completes when ${method} throws`, async (t) => {
+    const warnings = warningsOf(t);
+    const chat = async (contextSequence) => {
+      const session = new LlamaChatSession({contextSequence, chatWrapper: new ChatMLChatWrapper()});
+      await session.preloadPrompt("Hi");
+      return [await session.prompt("Hi", {maxTokens: 4}), await contextSequence.dispose()];
+    };
+    const tokenPredictor = Object.assign(new Oracle([]), {[method]: boom});
+    const sequence = await createSpeculativeSequence(await contextOf(t, tiny("llama")), {tokenPredictor});
+    assert.equal(sequence.tokenPredictor, tokenPredictor);
+    assert.deepEqual(await chat(sequence), await chat(await plainSequenceOf(t, tiny("llama"))));
+    assert.deepEqual(warnings, ["The token predictor failed: boom"]);
+    assert.equal(tokenPredictor[method], boom);
+  });
+}
+
 test("it is a real sequence with the options of getSequence, and the host's class is untouched", async (t) => {
   const before = Object.getOwnPropertyDescriptors(LlamaContextSequence.prototype);
   const context = await contextOf(t, tiny("llama"), {contextSize: 256});
@@ -225,20 +107,6 @@ test("it is a real sequence with the options of getSequence, and the host's clas
   assert.ok(sequence instanceof LlamaContextSequence);
   assert.equal(shifts, 1);
   assert.deepEqual(Object.getOwnPropertyDescriptors(LlamaContextSequence.prototype), before);
-});
-
-test("wrong arguments are refused, and take no sequence", async (t) => {
-  const context = await contextOf(t, tiny("llama"));
-  const both = {draftModelPath: DRAFT, tokenPredictor: new NgramTokenPredictor()};
-  for (const parameters of [
-    [{}],
-    [context, null],
-    [context, both],
-    [context, {tokenPredictor: {}}],
-    [context, {draftModelPath: 5}],
-  ])
-    await assert.rejects(createSpeculativeSequence(...parameters), {code: "ERR_INVALID_ARGUMENT"});
-  assert.equal(context.sequencesLeft, 1);
 });
 
 test("a host that lacks an internal runs its stock loop, and stats says so", async (t) => {

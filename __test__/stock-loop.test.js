@@ -63,11 +63,18 @@ test("where that loop would change the answer, nothing is drafted and stats says
 
 test("drafts bring no context shift forward", async (t) => {
   const run = async (tokenPredictor) => {
-    const sequence = onOurKernels(await contextOf(t, SMALL, {contextSize: 256})).getSequence({tokenPredictor});
-    const prompt = sequence.model.tokenize(REPEATED.repeat(10)).slice(0, 248);
-    return [await take(sequence.evaluate(prompt), 20), sequence.contextTokens];
+    const sequence = onOurKernels(await contextOf(t, tiny("llama"), {contextSize: 256})).getSequence({tokenPredictor});
+    const [tokens, tokensAtShifts] = [[], []];
+    const contextShift = {size: () => (tokensAtShifts.push(tokens.length), 20)};
+    for await (const token of sequence.evaluate(noise(248), {contextShift})) if (tokens.push(token) === 14) break;
+    return {tokens, tokensAtShifts};
   };
-  assert.deepEqual(await run(new NgramTokenPredictor()), await run());
+  // It always has eight tokens to offer, which do not fit near the end.
+  const options = {minTokens: 8, maxTokens: 8, minConfidence: 0};
+  const predictor = new DraftSequenceTokenPredictor(await sequenceOf(t, tiny("llama")), options);
+  const plain = await run();
+  assert.deepEqual(await run(predictor), plain);
+  assert.ok(plain.tokensAtShifts.length === 1 && predictor.stats.accepted > 3);
 });
 
 test("a vocabulary mismatch during a preload rejects that call and nothing else", async (t) => {

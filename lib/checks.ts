@@ -5,6 +5,8 @@ import {inspect} from "node:util";
 import {codedError, type ForetokenError} from "./errors.js";
 
 export const MOST_STATE_TOKENS = 2 ** 23;
+/** In any list but one of tokens: four times the largest vocabularies. */
+export const MOST_ITEMS = 2 ** 20;
 export const MOST_DRAFT_TOKENS = 1024;
 export const LARGEST_INT32 = 2 ** 31 - 1;
 export const LARGEST_UINT32 = 2 ** 32 - 1;
@@ -51,8 +53,21 @@ export function checkObject<T>(name: string, value: T): T {
 }
 
 export function checkList<T>(name: string, value: Iterable<T>): T[] {
-  if (typeof value === "object" && value !== null && Symbol.iterator in value) return [...value];
-  throw invalid(name, "an array or another iterable", value);
+  if (typeof (value as Partial<Iterable<T>> | null)?.[Symbol.iterator] !== "function" || typeof value !== "object")
+    throw invalid(name, "an array or another iterable", value);
+  if (Array.isArray(value)) checkLimit(`The length of ${name}`, value.length, MOST_ITEMS);
+  const items: T[] = [];
+  for (const item of value)
+    if (items.push(item) > MOST_ITEMS)
+      throw codedError("ERR_LIMIT_EXCEEDED", `The length of ${name} must be at most ${MOST_ITEMS}, but it is more.`);
+  return items;
+}
+
+/** The options of a load. */
+export function checkLoadOptions({signal, onLoadProgress}: {signal?: unknown; onLoadProgress?: unknown}): void {
+  if (signal !== undefined && !(signal instanceof AbortSignal)) throw invalid("signal", "an AbortSignal", signal);
+  if (onLoadProgress !== undefined && typeof onLoadProgress !== "function")
+    throw invalid("onLoadProgress", "a function", onLoadProgress);
 }
 
 export function isToken(value: unknown, vocabularySize = LARGEST_INT32): boolean {

@@ -14,6 +14,7 @@ export type ErrorCode =
   | "ERR_KERNELS_CONFLICT"
   | "ERR_LIMIT_EXCEEDED"
   | "ERR_NOTHING_SELECTED"
+  | "ERR_PREDICTOR_IN_USE"
   | "ERR_SAMPLER_FAILED"
   | "ERR_UNSUPPORTED_CPU"
   | "ERR_UNSUPPORTED_MODEL"
@@ -32,6 +33,11 @@ export function codedError(code: ErrorCode, message: string, options?: ErrorOpti
 
 export function disposedError(what: string): ForetokenError {
   return codedError("ERR_DISPOSED", `The ${what} is disposed. Create a new one.`);
+}
+
+export function inUseError(): ForetokenError {
+  const message = "The tokenPredictor is in use by another sequence. Give each sequence a predictor of its own.";
+  return codedError("ERR_PREDICTOR_IN_USE", message);
 }
 
 export function hasCode(error: unknown, ...codes: ErrorCode[]): boolean {

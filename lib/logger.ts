@@ -11,13 +11,19 @@ let current: Logger | undefined;
 
 /**
  * Sets where foretoken's warnings and the logs of its llama.cpp go, for this thread.
- * @param logger Default: none, so nothing is printed.
+ * @param logger Default: none, so nothing is printed but Node's warning for an unknown option.
  */
 export function setLogger(logger: Logger | undefined): void {
   if (logger !== undefined && typeof logger !== "function") throw invalid("logger", "a function or undefined", logger);
   current = logger;
   if (logger) native.startLogging(log);
   else native.stopLogging();
+}
+
+/** For a mistake in the calling code, which its author must hear of even without a logger. */
+export function warnVisibly(message: string): void {
+  if (current) log("warn", message);
+  else process.emitWarning(message, "ForetokenWarning");
 }
 
 export function log(level: LogLevel, message: string): void {

@@ -1,18 +1,34 @@
 import type {LlamaContext, LlamaContextSequence, TokenPredictor} from "node-llama-cpp";
-import {checkObject, invalid} from "./checks.js";
+import {checkLoadOptions, checkObject, invalid} from "./checks.js";
 import {DraftSequence, type LoadDraftSequenceOptions} from "./draft/draft-sequence.js";
-import {checkDraftFits, threadsBeside} from "./draft/source.js";
-import {codedError, disposedError} from "./errors.js";
+import {checkDraftFits} from "./draft/source.js";
+import {codedError, disposedError, inUseError} from "./errors.js";
 import {missingInternals, SequenceInternals} from "./host/internals.js";
 import {checkKernelsOption, conflictError, ContextKernels, type KernelsOption, type Lease} from "./host/kernels.js";
+import {threadsOf} from "./host/threads.js";
 import {log} from "./logger.js";
+import {PredictorGuard} from "./loop/guard.js";
 import {loopLinks} from "./loop/link.js";
 import {VerificationLoop} from "./loop/loop.js";
+import {checkOptions} from "./options.js";
 import {AdaptiveTokenPredictor} from "./predictors/adaptive.js";
 import {EnginePredictor} from "./predictors/engine.js";
 
 /** A longer history adds little to a small model's guesses, and makes each of its steps dearer. */
 const LONGEST_DRAFT_CONTEXT = 4096;
+
+const OPTIONS = [
+  "draftModelPath",
+  "tokenPredictor",
+  "signal",
+  "onLoadProgress",
+  "kernels",
+  "contextShift",
+  "checkpoints",
+] as const;
+
+/** The latest speculative sequence of each predictor. */
+const owners = new WeakMap<TokenPredictor, LlamaContextSequence>();
 
 /** The options of the host's `context.getSequence`, and a draft model. */
 export interface SpeculativeSequenceOptions<Predictor extends TokenPredictor = TokenPredictor>
@@ -46,9 +62,12 @@ export async function createSpeculativeSequence<Predictor extends TokenPredictor
     onLoadProgress,
     kernels,
     ...sequenceOptions
-  } = checkObject("options", options);
+  } = checkOptions("createSpeculativeSequence", options, OPTIONS);
+  checkLoadOptions(options);
+  if (options.contextShift !== undefined) checkObject("contextShift", options.contextShift);
+  checkObject("checkpoints", options.checkpoints ?? {});
   if (typeof context?.getSequence !== "function") throw invalid("context", "a LlamaContext", context);
-  if (context.disposed) throw disposedError("context");
+  checkHasRoom(context);
   if (given !== undefined) checkPredictor(given, context, draftModelPath);
   const wantsKernels = kernelsWish(checkKernelsOption(kernels), given);
   ContextKernels.of(context).check(wantsKernels);
@@ -57,17 +76,29 @@ export async function createSpeculativeSequence<Predictor extends TokenPredictor
   const tokenPredictor = given ?? (await defaultPredictor(context, draftModelPath, {signal, onLoadProgress}));
   let lease: Lease | undefined;
   try {
+    checkHasRoom(context);
     lease = ContextKernels.of(context).join(wantsKernels);
-    const sequence = context.getSequence({...sequenceOptions, tokenPredictor});
+    const guard = new PredictorGuard(tokenPredictor);
+    const sequence = context.getSequence({...sequenceOptions, tokenPredictor: guard});
+    guard.hideOn(sequence);
+    owners.set(tokenPredictor, sequence);
     sequence.onDispose.createOnceListener(lease.release);
-    installLoop(sequence, tokenPredictor);
+    installLoop(sequence, tokenPredictor, guard);
     if (tokenPredictor instanceof EnginePredictor) tokenPredictor.meet(sequence);
+    else guard.coverInputTokens(sequence);
     return sequence as SpeculativeSequence<Predictor>;
   } catch (error) {
     lease?.release();
     if (!given) await tokenPredictor.dispose();
     throw error;
   }
+}
+
+function checkHasRoom(context: LlamaContext): void {
+  if (context.disposed) throw disposedError("context");
+  if (context.sequencesLeft > 0) return;
+  const message = `No sequences left: the context has ${context.totalSequences}. Dispose one, or create the context with more sequences.`;
+  throw codedError("ERR_LIMIT_EXCEEDED", message);
 }
 
 function kernelsWish(option: boolean | undefined, predictor: TokenPredictor | undefined): boolean {
@@ -85,6 +116,9 @@ function checkPredictor(predictor: TokenPredictor, context: LlamaContext, draftM
   for (const method of ["reset", "pushTokens", "predictTokens", "stop", "dispose"] as const)
     if (typeof predictor?.[method] !== "function")
       throw invalid("tokenPredictor", `a TokenPredictor, with ${method}()`, predictor);
+  if ("disposed" in predictor && predictor.disposed === true) throw disposedError("tokenPredictor");
+  const owner = predictor instanceof EnginePredictor ? predictor.owner : owners.get(predictor);
+  if (owner && !owner.disposed && !owner.context.disposed) throw inUseError();
   if ("draftSequence" in predictor) checkDraftFits(predictor.draftSequence, context.model);
 }
 
@@ -96,7 +130,7 @@ async function defaultPredictor(
   if (modelPath === undefined) return new AdaptiveTokenPredictor();
   const contextSize = Math.min(context.contextSize, LONGEST_DRAFT_CONTEXT);
   const draftSequence = await DraftSequence.open(
-    {...options, modelPath, contextSize, threads: threadsBeside(context)},
+    {...options, modelPath, contextSize, threads: threadsOf(context)},
     true,
   );
   try {
@@ -111,7 +145,7 @@ async function defaultPredictor(
   return new AdaptiveTokenPredictor({draftSequence}).owning(draftSequence);
 }
 
-function installLoop(sequence: LlamaContextSequence, predictor: TokenPredictor): void {
+function installLoop(sequence: LlamaContextSequence, predictor: TokenPredictor, guard: PredictorGuard): void {
   const missing = missingInternals(sequence);
   if (missing.length > 0) {
     const fallbackReason = `This version of node-llama-cpp lacks ${missing.join(", ")}, so its own loop runs, which accepts one drafted token a round.`;
@@ -120,7 +154,7 @@ function installLoop(sequence: LlamaContextSequence, predictor: TokenPredictor):
     return;
   }
   const host = new SequenceInternals(sequence);
-  const loop = new VerificationLoop(host, predictor);
+  const loop = new VerificationLoop(host, predictor, guard);
   host.install(loop);
   loopLinks.set(sequence, loop);
 }

@@ -19,8 +19,9 @@ pub struct LoadOptions {
     /// Lowered to what the model was trained with.
     pub context_size: u32,
     pub batch_size: u32,
-    pub threads: u32,
     pub gpu_layers: u32,
+    /// Whether llama.cpp is known to survive moving tokens in this model's cache.
+    pub can_shift: bool,
 }
 
 #[napi(object)]
@@ -115,6 +116,20 @@ impl NativeSequence {
         Ok(promise)
     }
 
+    /// Evaluates a few tokens, takes some back and, if asked, cuts some out of the middle: all that drafting does.
+    #[napi]
+    pub fn exercise(&self, shifts: bool) -> crate::error::Result<()> {
+        let mut slot = self.context.lock();
+        let context = slot.as_mut().ok_or(Error::Cancelled).map_err(coded)?;
+        let mut evaluate =
+            |tokens, outputs, erased| context.evaluate(tokens, outputs, erased, &|| false).map_err(coded);
+        if shifts {
+            return evaluate(&[0, 2, 3, 4, 9], 1, &[const { 1..2 }]).map(drop);
+        }
+        evaluate(&[0, 1, 2, 3, 5, 6], 3, &[])?;
+        evaluate(&[0, 1, 2, 3, 4], 1, &[]).map(drop)
+    }
+
     /// Cancels a load, and resolves when the memory is free.
     #[napi(ts_return_type = "Promise<void>")]
     pub fn dispose<'env>(&self, env: &'env Env) -> napi::Result<Object<'env>> {
@@ -141,6 +156,6 @@ fn load(options: &LoadOptions, on_progress: impl FnMut(f32) -> bool + 'static) -
         vocabulary: ModelVocabulary { kind, bos, eos, adds_bos, adds_eos, texts },
     };
     let context =
-        Context::new(model, ContextOptions { size, batch_size: options.batch_size, threads: options.threads })?;
+        Context::new(model, ContextOptions { size, batch_size: options.batch_size, can_shift: options.can_shift })?;
     Ok((context, description))
 }

@@ -1,5 +1,6 @@
-import {setLogger} from "foretoken";
+import {createSpeculativeSequence, setLogger} from "foretoken";
 import {TokenPredictor} from "node-llama-cpp";
+import {contextOf, plainSequenceOf, tiny} from "./models.js";
 
 export const SEED = 20_261_231;
 
@@ -55,6 +56,19 @@ export class Oracle extends TokenPredictor {
     }
     return best.rest.map((token) => (++this.drafted % this.wrongEvery === 0 ? token + 1 : token));
   }
+}
+
+export const PROMPT = noise(24);
+
+/** A speculative sequence whose predictor knows the 40 tokens that follow PROMPT. */
+export async function withKnownAnswer(t, contextOptions, makePredictor = (known) => new Oracle([known], {length: 7})) {
+  const answer = await continuation(await plainSequenceOf(t, tiny("llama")), PROMPT, 40);
+  const context = await contextOf(t, tiny("llama"), contextOptions);
+  return {
+    answer,
+    context,
+    sequence: await createSpeculativeSequence(context, {tokenPredictor: makePredictor([...PROMPT, ...answer])}),
+  };
 }
 
 /** Collects the warnings of this test. */

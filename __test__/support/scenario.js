@@ -48,11 +48,12 @@ const SCENARIOS = {
   answer,
   async idle() {
     await answer();
-    await setTimeout(300);
+    await setTimeout(1000);
     const before = process.cpuUsage();
     await setTimeout(1000);
     const {user, system} = process.cpuUsage(before);
-    console.log(user + system < 300_000 ? "idle" : "busy");
+    // A thread that polls takes a million microseconds, and one that wakes every millisecond 20,000 or more.
+    console.log(user + system < 15_000 ? "idle" : `busy for ${user + system} µs`);
   },
   async exit() {
     await startLongDraft((await contextOf(tiny("llama"))).getSequence());
@@ -90,6 +91,26 @@ const SCENARIOS = {
     const before = readdirSync("/proc/self/task").length;
     await Promise.all(Array.from({length: 7}, draftOnce));
     console.log(readdirSync("/proc/self/task").length - before);
+  },
+  /** Prints how many threads beyond its first a draft computes on. */
+  async draftThreads() {
+    const [maxThreads, threads] = process.argv.slice(3).map(Number);
+    const {getLlama} = await import("node-llama-cpp");
+    const llama = await getLlama({gpu: false, maxThreads, logLevel: "disabled"});
+    const model = await llama.loadModel({modelPath: tiny("llama")});
+    const targetSequence = (await model.createContext({contextSize: 256})).getSequence();
+    const count = () => readdirSync("/proc/self/task").length;
+    const draftOnce = async (draftSequence) => {
+      const predictor = new DraftSequenceTokenPredictor(draftSequence, {minTokens: 1});
+      await predictor.reset({targetSequence, stateTokens: noise(50)});
+      await predictor.predictTokens();
+    };
+    const drafts = [await loadDraftSequence({modelPath: tiny("llama"), threads: 1})];
+    drafts.push(await loadDraftSequence({modelPath: tiny("llama"), threads}));
+    await draftOnce(drafts[0]);
+    const before = count();
+    await draftOnce(drafts[1]);
+    console.log(String(count() - before));
   },
   async vulkan() {
     const {getLlama} = await import("node-llama-cpp");

@@ -1,6 +1,6 @@
 export const MODEL_OPTIONS = {threads: {type: "string"}, cpu: {type: "boolean"}} as const;
 
-export const MODEL_HELP = `  --threads N         CPU threads (default: one for each core)
+export const MODEL_HELP = `  --threads N         CPU threads (default, or 0: one for each core)
   --cpu               Use no GPU`;
 
 export const MODELS_NOTE = "A model is the path of a GGUF file, or a URI like hf:user/repository:Q8_0.";

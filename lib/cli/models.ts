@@ -31,10 +31,10 @@ export async function loadTarget(
   modelPath: string,
   options: {threads?: string | undefined; cpu?: boolean | undefined},
 ): Promise<LlamaModel> {
-  const threads = numeric("threads", options.threads, 1, 512);
+  const threads = numeric("threads", options.threads, 0, 512);
   const llama = await getLlama({gpu: options.cpu ? false : "auto", logLevel: LlamaLogLevel.disabled});
   // The host's default is at least 4, which crawls on fewer cores.
-  llama.maxThreads = threads ?? Math.min(llama.cpuMathCores, availableParallelism());
+  llama.maxThreads = threads || Math.min(llama.cpuMathCores, availableParallelism());
   return withProgress(`Loading ${basename(modelPath)}`, (onLoadProgress) =>
     llama.loadModel({modelPath, onLoadProgress}),
   ).catch((cause: unknown) => {

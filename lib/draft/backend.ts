@@ -1,6 +1,7 @@
 import type {LlamaContextSequence} from "node-llama-cpp";
 import type {NativeSequence} from "../../index.js";
 import {deviceOf, type Placement} from "../host/device.js";
+import {threadsOf} from "../host/threads.js";
 import {type Vocabulary, vocabularyOf} from "../host/vocabulary.js";
 
 /** A draft model that is ready to run, in foretoken's llama.cpp or on a sequence of the host. */
@@ -21,7 +22,7 @@ export function hostBackend(sequence: LlamaContextSequence): Backend {
     name: "host",
     sequence,
     ...deviceOf(model),
-    threads: context.idealThreads,
+    threads: threadsOf(context),
     // The host shifts the context rather than fill its last place.
     capacity: context.contextSize - 1,
     batchSize: context.batchSize,

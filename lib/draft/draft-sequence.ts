@@ -1,16 +1,20 @@
 import {availableParallelism} from "node:os";
 import {resolve} from "node:path";
 import type {LlamaModel} from "node-llama-cpp";
-import {checkInteger, checkObject, checkString, invalid, MOST_STATE_TOKENS} from "../checks.js";
+import {checkInteger, checkLoadOptions, checkString, invalid, MOST_STATE_TOKENS} from "../checks.js";
 import {disposedError, hasCode} from "../errors.js";
 import {deviceOf} from "../host/device.js";
 import type {Vocabulary} from "../host/vocabulary.js";
 import {native} from "../native.js";
+import {checkOptions} from "../options.js";
 import type {Backend} from "./backend.js";
 import {type HostLoadOptions, loadOnHost} from "./host-load.js";
 import {loadNative} from "./native-load.js";
+import {tryFile} from "./trial.js";
 
 const ALL_LAYERS = 999;
+const MOST_THREADS = 512;
+const OPTIONS = ["modelPath", "contextSize", "threads", "gpuLayers", "signal", "onLoadProgress"] as const;
 
 /** What `loadDraftSequence` loads, and how. */
 export interface LoadDraftSequenceOptions {
@@ -21,7 +25,7 @@ export interface LoadDraftSequenceOptions {
    * It may be less than the target's. Default: 4096.
    */
   contextSize?: number | undefined;
-  /** CPU threads, from 1 to 512. Default: one for each processor, up to 8. */
+  /** CPU threads, up to 512, or 0 for all. It uses no more than the processors or the host's `maxThreads`. Default: 8. */
   threads?: number | undefined;
   /**
    * The layers to put on the GPU, from 0. If this build of foretoken has no GPU support, the target's
@@ -56,15 +60,20 @@ export class DraftSequence {
 
   /** @internal With `mayWaitForHost`, a model that our llama.cpp cannot run is left for `backendFor` to load. */
   static async open(options: LoadDraftSequenceOptions, mayWaitForHost: boolean): Promise<DraftSequence> {
-    const {modelPath, contextSize = 4096, threads, gpuLayers, signal, onLoadProgress} = checkObject("options", options);
+    const {
+      modelPath,
+      contextSize = 4096,
+      threads,
+      gpuLayers,
+      signal,
+      onLoadProgress,
+    } = checkOptions("loadDraftSequence", options, OPTIONS);
     if (checkString("modelPath", modelPath) === "") throw invalid("modelPath", "the path of a GGUF file", modelPath);
-    if (signal !== undefined && !(signal instanceof AbortSignal)) throw invalid("signal", "an AbortSignal", signal);
-    if (onLoadProgress !== undefined && typeof onLoadProgress !== "function")
-      throw invalid("onLoadProgress", "a function", onLoadProgress);
+    checkLoadOptions(options);
     const checked = {
       path: resolve(modelPath),
       contextSize: checkInteger("contextSize", contextSize, 2, MOST_STATE_TOKENS),
-      threads: checkInteger("threads", threads ?? Math.min(availableParallelism(), 8), 1, 512),
+      threads: Math.min(checkInteger("threads", threads ?? 8, 0, MOST_THREADS) || MOST_THREADS, availableParallelism()),
       gpuLayers: gpuLayers === undefined ? undefined : checkInteger("gpuLayers", gpuLayers),
     };
     const backend = await loadNative({...checked, gpuLayers: gpuLayers ?? 0, signal, onLoadProgress}).catch((error) => {
@@ -122,6 +131,7 @@ export class DraftSequence {
 
   async #moveTo({llama}: LlamaModel): Promise<Backend> {
     const canStayNative = this.#backend !== undefined && native.buildInfo().gpu === llama.gpu;
+    if (!this.#backend) await tryFile(this.modelPath, {name: "host", gpu: llama.gpu});
     await this.#release?.();
     if (canStayNative) {
       const backend = await loadNative({...this.#options, gpuLayers: ALL_LAYERS}).catch(() => undefined);

@@ -28,13 +28,19 @@ export function evaluateOnHost(sequence: LlamaContextSequence, job: HostJob, fav
   return rows;
 }
 
+/** The host would also try it where llama.cpp ends the process: on a sliding window or positions of several axes. */
+function canShift({needsCheckpoints, model}: LlamaContextSequence): boolean {
+  const hasAxes = "dimension_sections" in (model.fileInfo.architectureMetadata.rope ?? {});
+  return !needsCheckpoints && !hasAxes && model.fileInsights.swaSize === undefined;
+}
+
 async function evaluate(sequence: LlamaContextSequence, job: HostJob, favoured: Token[]): Promise<Columns[]> {
   // The target's vocabulary may be padded with ids that this one lacks.
   const size = vocabularySize(sequence.model);
   const tokens = Array.from(job.tokens, (token) => (token < size ? token : 0) as Token);
   const firstOutput = tokens.length - job.outputs;
 
-  if (job.erased.length > 0 && !sequence.needsCheckpoints) {
+  if (job.erased.length > 0 && canShift(sequence)) {
     const kept = sequence.contextTokens;
     for (const [start, end] of job.erased) kept.splice(start, end - start);
     await sequence.adaptStateToTokens(kept, true);

@@ -4,6 +4,7 @@ import {messageOf} from "../errors.js";
 import {deviceInfo, deviceOf} from "../host/device.js";
 import {GrammarCursor} from "../host/grammar.js";
 import {ContextKernels, type Lease} from "../host/kernels.js";
+import {threadLimit, threadsOf, usefulThreads} from "../host/threads.js";
 import {checkVocabularies, vocabularyOf} from "../host/vocabulary.js";
 import {native} from "../native.js";
 import type {StageReplay} from "../sampling/replay.js";
@@ -36,7 +37,7 @@ export class DraftModel {
     this.#overrides = overrides;
     this.#customStages = customStages;
     // Loads now what would otherwise delay the first answer.
-    if (isHostSequence(sequence)) void backendOfHostSequence(sequence);
+    if (isHostSequence(sequence)) backendOfHostSequence(sequence).catch(() => {});
   }
 
   get priority(): number {
@@ -58,12 +59,14 @@ export class DraftModel {
     this.#lease = backend.name === "host" ? ContextKernels.of(backend.sequence.context).join("either") : undefined;
     const kernels = this.#lease?.arithmetic.kernels ?? native.buildInfo().kernels ?? "host";
     const {totalParameters, modelSize} = target.model.fileInsights;
+    const threads = Math.min(backend.threads, threadLimit(target.model.llama));
     const traits = {
+      threads,
       capacity: backend.capacity,
       batchSize: backend.batchSize,
       // Prompts cost by parameters and steps by bytes. Hope for the better; timings will correct it.
       sizeRatio: Math.min(backend.parameters / totalParameters, backend.bytes / modelSize) || 1,
-      ownCompute: hasOwnCompute(backend, target),
+      ownCompute: hasOwnCompute({...backend, threads}, target),
       device: deviceInfo(backend.device === "cpu", kernels, backend.bytes, backend.parameters),
     };
     engine.setModel(traits, backend.name === "native" ? backend.sequence : undefined);
@@ -132,5 +135,5 @@ export class DraftModel {
 function hasOwnCompute(draft: Backend, {context, model}: LlamaContextSequence): boolean {
   const target = deviceOf(model);
   if (draft.device !== "cpu" && target.device !== "cpu") return false;
-  return !draft.usesCpu || !target.usesCpu || draft.threads + context.idealThreads <= model.llama.cpuMathCores;
+  return !draft.usesCpu || !target.usesCpu || draft.threads + threadsOf(context) <= usefulThreads(model.llama);
 }

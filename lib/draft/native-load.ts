@@ -1,5 +1,6 @@
 import {native} from "../native.js";
 import type {Backend} from "./backend.js";
+import {tryFile} from "./trial.js";
 
 /** Larger batches are no faster on a CPU, need more memory, and keep other drafts waiting for longer. */
 const BATCH_SIZE = 256;
@@ -16,6 +17,8 @@ export interface NativeLoadOptions {
 /** Loads a model into foretoken's own llama.cpp. */
 export async function loadNative({signal, onLoadProgress, ...options}: NativeLoadOptions): Promise<Backend> {
   signal?.throwIfAborted();
+  const {canShift} = await tryFile(options.path, {name: "native", gpuLayers: options.gpuLayers}, signal);
+  signal?.throwIfAborted();
   const sequence = new native.NativeSequence();
   const failure = new AbortController();
   const cancel = () => void sequence.dispose();
@@ -31,7 +34,10 @@ export async function loadNative({signal, onLoadProgress, ...options}: NativeLoa
 
   signal?.addEventListener("abort", cancel);
   try {
-    const loaded = await sequence.load({...options, batchSize: Math.min(BATCH_SIZE, options.contextSize)}, report);
+    const loaded = await sequence.load(
+      {...options, canShift, batchSize: Math.min(BATCH_SIZE, options.contextSize)},
+      report,
+    );
     report(1);
     failure.signal.throwIfAborted();
     signal?.throwIfAborted();

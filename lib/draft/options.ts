@@ -5,23 +5,29 @@ import type {SequenceEvaluateOptions, Token} from "node-llama-cpp";
 import type {Sampling, SamplingPenalty} from "../../index.js";
 import {checkFinite, checkNumber, checkObject, checkTokens, invalid, LARGEST_INT32, LARGEST_UINT32} from "../checks.js";
 import {biasesOf} from "../host/internals.js";
+import {checkOptions} from "../options.js";
+
+const OPTIONS = [
+  "contextShift",
+  "evaluationPriority",
+  "temperature",
+  "minP",
+  "topK",
+  "topP",
+  "seed",
+  "repeatPenalty",
+  "tokenBias",
+] as const;
 
 /** The options of the host's `evaluate` that can be set for the draft model alone. */
-export type DraftEvaluateOptions = Pick<
-  SequenceEvaluateOptions,
-  | "contextShift"
-  | "evaluationPriority"
-  | "temperature"
-  | "minP"
-  | "topK"
-  | "topP"
-  | "seed"
-  | "repeatPenalty"
-  | "tokenBias"
->;
+export type DraftEvaluateOptions = Pick<SequenceEvaluateOptions, (typeof OPTIONS)[number]>;
 
 export function checkEvaluateOptions(options: DraftEvaluateOptions): DraftEvaluateOptions {
-  const {contextShift, evaluationPriority, repeatPenalty, tokenBias} = checkObject("evaluateOptions", options);
+  const {contextShift, evaluationPriority, repeatPenalty, tokenBias} = checkOptions(
+    "evaluateOptions",
+    options,
+    OPTIONS,
+  );
   const named = (name: string) => `evaluateOptions.${name}`;
   for (const name of ["temperature", "minP", "topK", "topP", "seed"] as const)
     checkFinite(named(name), options[name] ?? 0);
@@ -47,18 +53,20 @@ export function hasPenalty({repeatPenalty: options}: DraftEvaluateOptions): bool
 }
 
 function clamp(value: number, min: number, max: number): number {
-  return Math.min(max, Math.max(min, value)) || min;
+  return (typeof value === "number" && Math.min(max, Math.max(min, value))) || min;
 }
 
 /** The options of one generation. */
 export class DraftOptions {
   readonly merged: DraftEvaluateOptions;
   readonly #seed: number | undefined;
+  readonly #inheritsPenalty: boolean;
   #firstPunished: string | undefined;
 
   /** @param isRepeatable Whether the same request must get the same drafts, even without a seed. */
   constructor(inherited: DraftEvaluateOptions, overrides: DraftEvaluateOptions, isRepeatable = false) {
     this.merged = {...inherited, ...overrides};
+    this.#inheritsPenalty = overrides.repeatPenalty === undefined;
     // The target compares tokens for equality, so the likeliest is the best draft at any temperature.
     const draws = overrides.temperature !== undefined || overrides.seed !== undefined;
     const seed = this.merged.seed ?? (isRepeatable ? 0 : randomInt(LARGEST_INT32));
@@ -93,11 +101,15 @@ export class DraftOptions {
     const tokens: Token[] = [...(isLive ? punishTokens() : punishTokens)];
     checkTokens("repeatPenalty.punishTokens", tokens);
     this.#firstPunished ??= tokens.join();
+    // A function cannot be asked about drafted tokens, so they are added if it seems to follow the answer.
+    const followsAnswer =
+      isLive && (tokens.length === 0 || tokens.at(-1) === lastToken || tokens.join() !== this.#firstPunished);
+    // The target's function was last called before this token was sampled.
+    if (followsAnswer && this.#inheritsPenalty && lastToken !== undefined && tokens.at(-1) !== lastToken)
+      tokens.push(lastToken as Token);
     return {
       tokens,
-      // A function cannot be asked about drafted tokens, so they are added if it seems to follow the answer.
-      followsAnswer:
-        isLive && (tokens.length === 0 || tokens.at(-1) === lastToken || tokens.join() !== this.#firstPunished),
+      followsAnswer,
       lastTokens: Math.max(tokens.length, clamp(maxPunishTokens, 0, 2 ** 16)),
       repeat: penalty,
       frequency: frequencyPenalty,

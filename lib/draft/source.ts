@@ -1,16 +1,18 @@
 // The two kinds of draft sequence that a predictor takes, and where each of them runs.
 
-import {availableParallelism} from "node:os";
-import type {LlamaContext, LlamaContextSequence, LlamaModel} from "node-llama-cpp";
+import {existsSync} from "node:fs";
+import type {LlamaContextSequence, LlamaModel} from "node-llama-cpp";
 import {invalid} from "../checks.js";
-import {disposedError, messageOf} from "../errors.js";
+import {disposedError, hasCode, messageOf} from "../errors.js";
 import {deviceOf} from "../host/device.js";
 import {mayHaveLora, modelFile} from "../host/internals.js";
+import {threadsOf} from "../host/threads.js";
 import {checkVocabularies, vocabularyOf} from "../host/vocabulary.js";
 import {log} from "../logger.js";
 import {type Backend, hostBackend} from "./backend.js";
 import {DraftSequence} from "./draft-sequence.js";
 import {loadNative} from "./native-load.js";
+import {tryFile} from "./trial.js";
 
 /** A sequence of node-llama-cpp, or one from `loadDraftSequence`. */
 export type AnyDraftSequence = LlamaContextSequence | DraftSequence;
@@ -33,11 +35,6 @@ export function checkDraftFits(draft: unknown, target: LlamaModel): void {
   if (vocabulary) checkVocabularies(vocabularyOf(target), vocabulary);
 }
 
-/** The threads for a draft that stands in for, or takes turns with, this context. The host's default can exceed the cores. */
-export function threadsBeside(context: LlamaContext): number {
-  return Math.max(1, Math.min(context.idealThreads, context.model.llama.cpuMathCores, availableParallelism()));
-}
-
 const backends = new WeakMap<LlamaContextSequence, Promise<Backend>>();
 
 /** A host sequence on the CPU is mirrored in our llama.cpp, which maps the same file. Any other runs as it is. */
@@ -56,11 +53,13 @@ async function mirror(sequence: LlamaContextSequence): Promise<Backend> {
   const disposal = new AbortController();
   sequence.onDispose.createOnceListener(() => disposal.abort());
   try {
-    const options = {path, contextSize: context.contextSize, threads: threadsBeside(context), gpuLayers: 0};
+    const options = {path, contextSize: context.contextSize, threads: threadsOf(context), gpuLayers: 0};
     const backend = await loadNative({...options, signal: disposal.signal});
     disposal.signal.addEventListener("abort", () => void backend.sequence.dispose());
     return backend;
   } catch (error) {
+    if (hasCode(error, "ERR_BAD_MODEL_FILE") && existsSync(path)) throw error;
+    if (hasCode(error, "ERR_UNSUPPORTED_MODEL")) await tryFile(path, {name: "host", gpu: false});
     log("debug", `Drafting on the sequence of node-llama-cpp. ${messageOf(error)}`);
     return asGiven;
   }

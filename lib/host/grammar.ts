@@ -1,7 +1,12 @@
 import type {LlamaGrammarEvaluationState, LlamaModel, SequenceEvaluateOptions, Token} from "node-llama-cpp";
-import {isToken} from "../checks.js";
+import {invalid, isToken} from "../checks.js";
 import {canTestGrammars, grammarAccept, grammarAllows} from "./internals.js";
 import {vocabularySize} from "./vocabulary.js";
+
+export function checkGrammarOption(option: SequenceEvaluateOptions["grammarEvaluationState"]): void {
+  if (option && typeof option !== "function" && typeof option.clone !== "function")
+    throw invalid("evaluateOptions.grammarEvaluationState", "a LlamaGrammarEvaluationState or a function", option);
+}
 
 /** A copy of the state of one of the host's grammars, which any token can be tried on safely. */
 export class GrammarCursor {

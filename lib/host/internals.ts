@@ -35,12 +35,11 @@ export interface HiddenToken {
   logitIndex: number;
 }
 
+export type GenerationOptions = SequenceEvaluateOptions & {contextShift: ContextShiftOptions};
+
 export interface Hooks {
   /** Wraps a generation, which is the host's plain loop. */
-  generate(
-    options: SequenceEvaluateOptions & {contextShift: ContextShiftOptions},
-    plain: AsyncGenerator,
-  ): AsyncGenerator;
+  generate(options: GenerationOptions, plain: (options: GenerationOptions) => AsyncGenerator): AsyncGenerator;
   /** Stands in for every call of the decoder. */
   decode(request: Decode): Promise<unknown[]>;
   /** Wraps every call that reads or changes the cache as a whole. */
@@ -66,6 +65,10 @@ interface SequenceMembers {
   _eraseContextTokenRanges: Method;
   _takeNamedCheckpoint: Method;
   takeCheckpoint: Method;
+  adaptStateToTokens: Method;
+  evaluateWithoutGeneratingNewTokens: Method;
+  _checkpoints: Checkpoints;
+  _checkpointOptions: {interval?: number | false};
   saveStateToFile: Method;
   loadStateFromFile: Method;
   _loadedTokenPredictions: HiddenToken[];
@@ -76,7 +79,13 @@ interface SequenceMembers {
   _unusedTokenPredictions: number;
 }
 
+interface Checkpoints {
+  getLastNamedCheckpointIndex(name: undefined): number;
+  clearAllCheckpoints(): void;
+}
+
 interface ContextMembers {
+  _ctx: NativeMethods;
   _queuedDecodes: unknown[];
   _backendContextDisposeGuard: {createPreventDisposalHandle(): {dispose(): void}};
   _loraAdapters?: Set<unknown>;
@@ -87,8 +96,33 @@ interface GrammarFunctions {
   acceptGrammarEvaluationStateToken(state: unknown, token: Token): void;
 }
 
-const CHECKPOINTING = ["_takeNamedCheckpoint", "takeCheckpoint"] as const;
-const WHOLE_CACHE = ["_eraseContextTokenRanges", "saveStateToFile", "loadStateFromFile"] as const;
+type NativeMethods = Record<"decodeBatch" | "dispose", () => unknown>;
+
+const WHOLE_CACHE = [
+  "_eraseContextTokenRanges",
+  "_takeNamedCheckpoint",
+  "takeCheckpoint",
+  "adaptStateToTokens",
+  "evaluateWithoutGeneratingNewTokens",
+  "saveStateToFile",
+  "loadStateFromFile",
+] as const;
+
+/** Changes this one object, never its prototype. */
+function wrap(owner: NativeMethods, name: keyof NativeMethods, around: (call: () => unknown) => unknown): void {
+  const method = owner[name];
+  const value = () => around(() => method.call(owner));
+  Object.defineProperty(owner, name, {value, configurable: true, writable: true});
+}
+
+const batchCounters = new WeakMap<NativeMethods, {count: number}>();
+
+function batchCounterOf(context: NativeMethods): {count: number} {
+  const counter = batchCounters.get(context) ?? {count: 0};
+  if (!batchCounters.has(context)) wrap(context, "decodeBatch", (decode) => (counter.count++, decode()));
+  batchCounters.set(context, counter);
+  return counter;
+}
 
 function lacking(owner: unknown, type: string, names: readonly string[]): string[] {
   return names.filter((name) => typeof (owner as Record<string, unknown> | undefined)?.[name] !== type);
@@ -106,6 +140,7 @@ function missingForGrammars(model: LlamaModel): string[] {
 
 /** The names that the verification loop needs and this version of the host lacks. */
 export function missingInternals(sequence: LlamaContextSequence): string[] {
+  const {_checkpoints: checkpoints} = sequence as unknown as SequenceMembers;
   const counters = [
     "_validatedTokenPredictions",
     "_refutedTokenPredictions",
@@ -114,8 +149,9 @@ export function missingInternals(sequence: LlamaContextSequence): string[] {
   ];
   return [
     ...lacking(sequence, "function", ["_evaluate", "_speculativeEvaluate", "_decodeTokens", ...WHOLE_CACHE]),
-    ...lacking(sequence, "function", sequence.needsCheckpoints ? CHECKPOINTING : []),
-    ...lacking(sequence, "object", ["_loadedTokenPredictions"]),
+    ...lacking(sequence, "object", ["_loadedTokenPredictions", "_checkpointOptions"]),
+    ...lacking(checkpoints, "function", ["getLastNamedCheckpointIndex", "clearAllCheckpoints"]),
+    ...lacking((sequence.context as unknown as ContextMembers)._ctx, "function", ["decodeBatch"]),
     ...lacking(sequence, "boolean", ["_resetTokenPredictor"]),
     ...lacking(sequence, "number", counters),
     ...lacking(sequence.context, "object", ["_queuedDecodes", "_backendContextDisposeGuard"]),
@@ -125,6 +161,11 @@ export function missingInternals(sequence: LlamaContextSequence): string[] {
 
 /** The inside of a sequence for which `missingInternals` is empty. Its methods bypass the hooks. */
 export class SequenceInternals {
+  /** How many more tokens the cache holds than it would in plain decoding. */
+  tokensAhead = 0;
+  readonly #batches: {count: number};
+  /** The sequence as it takes a draft back. A recurrent state gets a checkpoint of its own, which no other call sees. */
+  readonly #forDrafts: SequenceMembers;
   readonly #members: SequenceMembers;
   readonly #context: ContextMembers;
   readonly #original: Pick<SequenceMembers, "_decodeTokens" | "_eraseContextTokenRanges" | "_takeNamedCheckpoint">;
@@ -134,6 +175,14 @@ export class SequenceInternals {
     this.#context = sequence.context as unknown as ContextMembers;
     const {_decodeTokens, _eraseContextTokenRanges, _takeNamedCheckpoint} = this.#members;
     this.#original = {_decodeTokens, _eraseContextTokenRanges, _takeNamedCheckpoint};
+    this.#batches = batchCounterOf(this.#context._ctx);
+    this.#forDrafts = this.isRecurrent ? withOwnCheckpoints(sequence) : this.#members;
+  }
+
+  /** Whether part of the model's state cannot be cut, only restored. */
+  get isRecurrent(): boolean {
+    const {isRecurrent, isHybrid} = this.sequence.model.fileInsights;
+    return Boolean(isRecurrent || isHybrid);
   }
 
   /** Changes this one sequence, never its prototype. */
@@ -141,14 +190,20 @@ export class SequenceInternals {
     const members = this.#members;
     members._speculativeEvaluate = (tokens, metadata, options) => {
       const {contextShiftOptions, tokenPredictor: _, ...rest} = options;
-      return hooks.generate({...rest, contextShift: contextShiftOptions}, members._evaluate(tokens, metadata, options));
+      return hooks.generate({...rest, contextShift: contextShiftOptions}, (changed) =>
+        members._evaluate(tokens, metadata, {...changed, contextShiftOptions}),
+      );
     };
     members._decodeTokens = (tokens, logits, priority, meter, shift, sample, afterBatch) =>
       hooks.decode({tokens, logits, priority, meter, shift, sample, afterBatch});
-    for (const name of [...WHOLE_CACHE, ...(this.sequence.needsCheckpoints ? CHECKPOINTING : [])]) {
+    for (const name of WHOLE_CACHE) {
       const original = members[name];
       members[name] = (...parameters) => hooks.withoutDrafts(() => original.apply(members, parameters));
     }
+    if (!this.isRecurrent) return;
+    const name = "stateCellsStartIndex";
+    const get = () => Reflect.get(Object.getPrototypeOf(members), name, members) - this.tokensAhead;
+    Object.defineProperty(members, name, {get, configurable: true});
   }
 
   /** The host leaves this many tokens out of `contextTokens`, and empties the list when it erases them. */
@@ -170,6 +225,18 @@ export class SequenceInternals {
     return this.#context._queuedDecodes.length;
   }
 
+  /** The batches that the context has started. */
+  get batchCount(): number {
+    return this.#batches.count;
+  }
+
+  /** The length of the state at which the host will next take a checkpoint by itself. */
+  get nextCheckpointLength(): number {
+    const {_checkpoints: checkpoints, _checkpointOptions: options} = this.#members;
+    if (!this.sequence.needsCheckpoints || typeof options.interval !== "number") return Infinity;
+    return checkpoints.getLastNamedCheckpointIndex(undefined) + Math.ceil(options.interval);
+  }
+
   decode({tokens, logits, priority, meter, shift, sample, afterBatch}: Decode): Promise<unknown[]> {
     return this.#original._decodeTokens.call(this.#members, tokens, logits, priority, meter, shift, sample, afterBatch);
   }
@@ -184,24 +251,30 @@ export class SequenceInternals {
       avoidEvaluation: true,
     };
     await this.#original._eraseContextTokenRanges.call(
-      this.#members,
+      this.#forDrafts,
       [{start, end: start + this.hidden.length}],
       options,
     );
   }
 
+  /** Lets `eraseHidden` take a recurrent state back to where it is now. */
   async takeCheckpoint(): Promise<void> {
-    await this.#original._takeNamedCheckpoint.call(this.#members, "speculative", 1);
+    if (!this.isRecurrent) return;
+    this.#forDrafts._checkpoints.clearAllCheckpoints();
+    await this.#original._takeNamedCheckpoint.call(this.#forDrafts, "speculative", 1);
   }
 
-  /** Keeps the context's memory from being freed under `action`. */
-  async whileAlive<T>(action: () => T): Promise<Awaited<T>> {
-    const handle = this.#context._backendContextDisposeGuard.createPreventDisposalHandle();
-    try {
-      return await action();
-    } finally {
-      handle.dispose();
-    }
+  /** Runs `action` while the context starts no batch and cannot be freed. */
+  async betweenBatches<T>(action: () => Promise<T>): Promise<T | undefined> {
+    let result: T | undefined;
+    const locked = async () => {
+      const handle = this.#context._backendContextDisposeGuard.createPreventDisposalHandle();
+      result = await action().finally(() => handle.dispose());
+    };
+    // The host does not export its lock. This method takes it, and then only calls `_takeCheckpoint`.
+    const stand = {needsCheckpoints: true, _context: this.#context, _takeCheckpoint: locked};
+    await this.#original._takeNamedCheckpoint.call(stand);
+    return result;
   }
 
   countValidated(): void {
@@ -219,13 +292,19 @@ export class SequenceInternals {
   }
 }
 
-type NativeMethods = Record<"decodeBatch" | "dispose", () => unknown>;
+function withOwnCheckpoints(sequence: LlamaContextSequence): SequenceMembers {
+  const members = sequence as unknown as SequenceMembers;
+  const checkpoints = new (members._checkpoints.constructor as new () => Checkpoints)();
+  sequence.onDispose.createOnceListener(() => checkpoints.clearAllCheckpoints());
+  const own: Record<PropertyKey, unknown> = {__proto__: null, _checkpoints: checkpoints, _checkpointOptions: {}};
+  return new Proxy(members, {get: (target, name) => own[name] ?? Reflect.get(target, name)});
+}
 
 /** The native objects behind a context. */
 export interface NativeContext {
   context: object;
   model: object;
-  /** Changes this one object, never its prototype. No batch of the context is running at either call. */
+  /** No batch of the context is running at either call. */
   watch(listeners: {beforeBatch(): void; afterFree(): void}): void;
 }
 
@@ -238,14 +317,9 @@ export function nativeContextOf(owner: LlamaContext): NativeContext | undefined 
   if (owner.disposed || !context || !model || !isOf("AddonContext", context) || !isOf("AddonModel", model)) return;
   if (lacking(context, "function", ["decodeBatch", "dispose"]).length > 0) return;
 
-  const {decodeBatch, dispose} = context;
   const watch: NativeContext["watch"] = ({beforeBatch, afterFree}) => {
-    const methods: NativeMethods = {
-      decodeBatch: () => (beforeBatch(), decodeBatch.call(context)),
-      dispose: () => Promise.resolve(dispose.call(context)).then(afterFree),
-    };
-    for (const [name, value] of Object.entries(methods))
-      Object.defineProperty(context, name, {value, configurable: true, writable: true});
+    wrap(context, "decodeBatch", (decode) => (beforeBatch(), decode()));
+    wrap(context, "dispose", (dispose) => Promise.resolve(dispose()).then(afterFree));
   };
   return {context, model, watch};
 }

@@ -1,19 +1,20 @@
 import type {ContextShiftOptions, LlamaContext, SequenceEvaluateOptions, Token, TokenPredictor} from "node-llama-cpp";
 import {isToken} from "../checks.js";
-import {messageOf} from "../errors.js";
 import {GrammarCursor} from "../host/grammar.js";
-import type {Decode, Hooks, SequenceInternals} from "../host/internals.js";
+import type {Decode, GenerationOptions, Hooks, SequenceInternals} from "../host/internals.js";
 import {vocabularySize} from "../host/vocabulary.js";
-import {log} from "../logger.js";
 import {Batch} from "./batch.js";
+import {splitCallbacks} from "./callbacks.js";
+import type {PredictorGuard} from "./guard.js";
 import type {LoopLink, LoopObserver} from "./link.js";
 import {roomForDraft} from "./room.js";
 import {Verifier} from "./verifier.js";
 
-/** The steps without drafts after logits were lost to another sequence or a slow consumer. Each loss doubles it. */
+/** The steps without drafts after logits were lost to another sequence. Each loss doubles it. */
 const FIRST_REST = 8;
 
 interface Generation {
+  /** As the predictor gets them. */
   options: SequenceEvaluateOptions;
   /** Why the predictor is out of use for the rest of it. */
   fault?: string;
@@ -30,24 +31,26 @@ export class VerificationLoop implements Hooks, LoopLink {
   pauseReason: string | undefined;
   readonly #host: SequenceInternals;
   readonly #predictor: TokenPredictor;
+  readonly #guard: PredictorGuard;
   readonly #verifier: Verifier;
   readonly #generations = new WeakMap<ContextShiftOptions, Generation>();
   /** The generation that the predictor is following. */
   #current: Generation | undefined;
   #wasShared = false;
-  #loggedFault: string | undefined;
 
-  constructor(host: SequenceInternals, predictor: TokenPredictor) {
+  constructor(host: SequenceInternals, predictor: TokenPredictor, guard: PredictorGuard) {
     this.#host = host;
+    this.#guard = guard;
     this.#predictor = predictor;
     this.#verifier = new Verifier(host, this, () => void this.#ask(() => predictor.stop(true)));
   }
 
-  async *generate(options: Parameters<Hooks["generate"]>[0], plain: AsyncGenerator): AsyncGenerator {
-    const generation: Generation = {options, restingSteps: 0, nextRest: FIRST_REST};
+  async *generate(options: GenerationOptions, plain: (options: GenerationOptions) => AsyncGenerator): AsyncGenerator {
+    const {target, predictor} = splitCallbacks(options, this.#host.sequence.model);
+    const generation: Generation = {options: predictor, restingSteps: 0, nextRest: FIRST_REST};
     this.#generations.set(options.contextShift, generation);
     try {
-      yield* plain;
+      yield* plain(target);
     } finally {
       if (this.#current === generation) {
         void this.#ask(() => this.#predictor.stop());
@@ -75,23 +78,20 @@ export class VerificationLoop implements Hooks, LoopLink {
   }
 
   async #step(generation: Generation, request: Decode): Promise<unknown[]> {
-    const found = this.#verifier.lookUp(request);
-    if (found === "ready" && this.#isFollowing(generation)) {
+    if (this.#isFollowing(generation)) {
       void this.#ask(() => this.#predictor.pushTokens([...request.tokens]));
-      return [await this.#verifier.continue(request)];
+      if (this.#verifier.expects(request)) {
+        const result = await this.#verifier.continue(request);
+        if (result) return result;
+        generation.restingSteps = generation.nextRest;
+        generation.nextRest *= 2;
+      }
     }
-    if (found === "lost") {
-      generation.restingSteps = generation.nextRest;
-      generation.nextRest *= 2;
-    }
-
     await this.#verifier.settle();
-    if (this.#isFollowing(generation)) void this.#ask(() => this.#predictor.pushTokens([...request.tokens]));
-    else await this.#reset(generation, request.tokens);
+    if (!this.#isFollowing(generation)) await this.#reset(generation, request.tokens);
 
     // Drafts behind a prompt would delay the first token, and could be split off into another batch.
-    const {context, nextTokenIndex} = this.#host.sequence;
-    const room = request.tokens.length === 1 ? roomForDraft(context, nextTokenIndex + 1) : 0;
+    const room = request.tokens.length === 1 ? this.#room : 0;
     this.pauseReason = this.#whyPause(generation);
     generation.restingSteps--;
     const isRound = room > 0 && this.pauseReason === undefined;
@@ -103,11 +103,18 @@ export class VerificationLoop implements Hooks, LoopLink {
     const batch = new Batch(this.#host, draft.length > 0 ? undefined : request.meter);
     const result =
       draft.length > 0
-        ? [await this.#verifier.start(request, draft, batch)]
+        ? await this.#verifier.start(request, draft, batch)
         : await this.#host.decode({...request, meter: batch});
     this.#wasShared = batch.isShared || this.#host.queuedDecodes > 0;
     if (isRound && !this.#wasShared) this.observer?.verified(1 + draft.length, performance.now() - start);
     return result;
+  }
+
+  /** A draft ends before the host's next checkpoint, which must hold real tokens alone. */
+  get #room(): number {
+    const {context, nextTokenIndex} = this.#host.sequence;
+    const length = nextTokenIndex + 1;
+    return Math.min(roomForDraft(context, length), this.#host.nextCheckpointLength - 1 - length);
   }
 
   #isFollowing(generation: Generation): boolean {
@@ -116,24 +123,20 @@ export class VerificationLoop implements Hooks, LoopLink {
 
   async #reset(generation: Generation, tokens: Token[]): Promise<void> {
     const {sequence: targetSequence} = this.#host;
-    const {grammarEvaluationState: grammar, ...options} = generation.options;
-    // A function, so that the predictor sees the live state, and a copy, so that it cannot move it.
-    const grammarEvaluationState = () => (typeof grammar === "function" ? grammar() : grammar)?.clone();
-    const evaluateOptions = {...options, yieldEogToken: true, ...(grammar && {grammarEvaluationState})};
     const stateTokens = [...targetSequence.contextTokens, ...tokens];
     this.#current = generation;
     this.#host.isPredictorStale = false;
     // Lets generations that start together see each other.
     await Promise.resolve();
     this.pauseReason = this.#whyPause(generation);
-    await this.#ask(() => this.#predictor.reset({targetSequence, stateTokens, evaluateOptions}));
+    await this.#ask(() => this.#predictor.reset({targetSequence, stateTokens, evaluateOptions: generation.options}));
   }
 
   #whyPause({fault, restingSteps}: Generation): string | undefined {
     if (fault !== undefined) return fault;
     if (this.#wasShared || this.#host.queuedDecodes > 0 || (busyLoops.get(this.#host.sequence.context) ?? 0) > 1)
       return "Other sequences are generating on this context, and batching them is faster than drafting.";
-    if (restingSteps > 0) return "Tokens are being taken too slowly to keep other sequences of the context waiting.";
+    if (restingSteps > 0) return "Other sequences have been decoding on this context in the middle of drafts.";
     return undefined;
   }
 
@@ -147,8 +150,7 @@ export class VerificationLoop implements Hooks, LoopLink {
       (token) => !isToken(token, vocabularySize(model)) || model.isEogToken(token) || grammar?.advance(token) === false,
     );
     if (end >= 0) draft.length = end;
-    if (draft.length > 0 && (model.fileInsights.isRecurrent || model.fileInsights.isHybrid))
-      await this.#host.takeCheckpoint();
+    if (draft.length > 0) await this.#host.takeCheckpoint();
     return draft;
   }
 
@@ -159,8 +161,7 @@ export class VerificationLoop implements Hooks, LoopLink {
     try {
       return await call();
     } catch (error) {
-      this.pauseReason = generation.fault = `The token predictor failed: ${messageOf(error)}`;
-      if (this.#loggedFault !== generation.fault) log("warn", (this.#loggedFault = generation.fault));
+      this.pauseReason = generation.fault = this.#guard.report(error);
       return undefined;
     }
   }

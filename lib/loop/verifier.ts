@@ -35,15 +35,14 @@ export class Verifier {
     return !this.#work && this.#host.hidden.length === 0;
   }
 
-  /** Whether the request is for the next token of the draft, and if so, whether its logits are still there. */
-  lookUp({tokens, shift}: Decode): "ready" | "lost" | undefined {
-    if (this.#work || this.#open?.request.shift !== shift) return undefined;
-    if (tokens.length !== 1 || tokens[0] !== this.#host.hidden[0]?.token) return undefined;
-    return this.#open.batch.isIntact ? "ready" : "lost";
+  /** Whether the request is for the next token of the draft. */
+  expects({tokens, shift}: Decode): boolean {
+    if (this.#work || this.#open?.request.shift !== shift) return false;
+    return tokens.length === 1 && tokens[0] === this.#host.hidden[0]?.token;
   }
 
   /** Decodes the request's one token with the draft after it, for which the context must have room. */
-  start(request: Decode, draft: Token[], batch: Batch): Promise<unknown> {
+  start(request: Decode, draft: Token[], batch: Batch): Promise<unknown[]> {
     return this.#exclusively(async () => {
       const tokens = [...request.tokens, ...draft];
       this.#open = {request, batch};
@@ -52,22 +51,29 @@ export class Verifier {
         tokens,
         logits: tokens.map(() => true),
         meter: batch,
-        sample: (logitIndex, position) => (position === 0 ? request.sample(logitIndex, 0) : logitIndex),
-        afterBatch: () => batch.hold(),
+        sample: (logitIndex, position) => (position > 0 ? logitIndex : this.#sample(request, logitIndex, draft.length)),
+        afterBatch: undefined,
       });
       this.#host.hidden.push(...draft.map((token, index) => ({token, logitIndex: logitIndexes[index] as number})));
-      return this.#judge(sampled, request);
+      return this.#judge(sampled);
     });
   }
 
-  /** Answers a request that `lookUp` found ready. */
-  continue(request: Decode): Promise<unknown> {
-    return this.#exclusively(async () => {
-      this.#open?.batch.wake();
-      const logitIndex = this.#host.hidden.shift()?.logitIndex as number;
-      this.#host.countUsed();
-      return this.#judge(await this.#host.whileAlive(() => request.sample(logitIndex, 0)), request);
-    });
+  /** Answers a request that it `expects`, unless another sequence's batch has replaced the logits. */
+  async continue(request: Decode): Promise<unknown[] | undefined> {
+    const isIntact = () => this.#open?.batch.isIntact;
+    if (!isIntact()) return undefined;
+    return this.#exclusively(() =>
+      this.#host.betweenBatches(async () => {
+        if (!isIntact()) return undefined;
+        // As in plain decoding, the token joins `contextTokens` only after the caller's functions have run.
+        const {hidden} = this.#host;
+        const sampled = await this.#sample(request, hidden[0]?.logitIndex as number, hidden.length - 1);
+        hidden.shift();
+        this.#host.countUsed();
+        return this.#judge(sampled);
+      }),
+    );
   }
 
   /** Takes what is left of the draft out of the cache. */
@@ -86,38 +92,38 @@ export class Verifier {
     }
   }
 
-  #judge(sampled: unknown, {meter}: Decode): unknown {
+  #sample({meter, sample}: Decode, logitIndex: number, tokensAhead: number): unknown {
     meter.useTokens(1, "output");
+    this.#host.tokensAhead = tokensAhead;
+    return sample(logitIndex, 0);
+  }
+
+  #judge(sampled: unknown): unknown[] {
     const result = sampled as Sampled;
     const {hidden} = this.#host;
     if (hidden.length > 0 && hidden[0]?.token === (Array.isArray(result) ? result[0] : result)) {
       this.#host.countValidated();
-      this.#open?.batch.rest();
-      return sampled;
+      return [sampled];
     }
-    this.#close();
+    this.#open = undefined;
     if (hidden.length > 0) {
       this.#host.countRefuted(hidden.length);
       this.#onRefuted();
     }
-    return sampled;
-  }
-
-  #close(): void {
-    this.#open?.batch.release();
-    this.#open = undefined;
+    return [sampled];
   }
 
   async #rollBack(): Promise<void> {
     const {sequence} = this.#host;
     const start = performance.now();
-    this.#close();
+    this.#open = undefined;
     if (sequence.disposed || sequence.context.disposed) {
       this.#host.hidden.length = 0;
       return;
     }
     const kept = sequence.needsCheckpoints ? sequence.contextTokens : [];
     await this.#host.eraseHidden();
+    this.#host.tokensAhead = 0;
     const tokens = kept.slice(sequence.nextTokenIndex);
     if (tokens.length > 0)
       await this.#host.decode({
@@ -135,7 +141,7 @@ export class Verifier {
     const result = action();
     const end = () => void (this.#work = undefined);
     this.#work = result.then(end, () => {
-      this.#close();
+      this.#open = undefined;
       end();
     });
     return result;

@@ -1,9 +1,14 @@
 import type {LlamaContextSequence, Token} from "node-llama-cpp";
-import {checkInteger, checkLimit, checkObject, checkTokens, MOST_DRAFT_TOKENS, MOST_STATE_TOKENS} from "../checks.js";
+import {checkInteger, checkLimit, checkTokens, MOST_DRAFT_TOKENS, MOST_STATE_TOKENS} from "../checks.js";
 import {DraftModel} from "../draft/model.js";
 import {type AnyDraftSequence, checkDraftSequence} from "../draft/source.js";
 import type {KernelsOption} from "../host/kernels.js";
-import {EnginePredictor} from "./engine.js";
+import {checkOptions} from "../options.js";
+import {EnginePredictor, MOST_SIDE_TOKENS} from "./engine.js";
+
+const MOST_SIDE_CHARACTERS = 4 * MOST_SIDE_TOKENS;
+/** Whole lines where they fit. A tokenizer's time can grow with the square of a text that has no breaks. */
+const PIECE = /[^]{1,4096}$|[^]{1,4096}(?<=\n)(?=\S)|[^]{1,4096}/gu;
 
 /** What an `AdaptiveTokenPredictor` drafts with and how much it may offer. */
 export interface AdaptiveTokenPredictorOptions extends KernelsOption {
@@ -23,7 +28,11 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
   #waiting: string | Uint32Array | undefined;
 
   constructor(options: AdaptiveTokenPredictorOptions = {}) {
-    const {draftSequence, maxTokens = 31, kernels} = checkObject("options", options);
+    const {
+      draftSequence,
+      maxTokens = 31,
+      kernels,
+    } = checkOptions("AdaptiveTokenPredictor", options, ["draftSequence", "maxTokens", "kernels"]);
     if (draftSequence !== undefined) checkDraftSequence(draftSequence);
     checkLimit("maxTokens", checkInteger("maxTokens", maxTokens), MOST_DRAFT_TOKENS);
     super(
@@ -35,14 +44,17 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
   }
 
   /**
-   * Says what answers will mostly be, such as the file that is being edited. It holds until it is replaced or
-   * the predictor moves to another sequence. A wrong one costs a little time and changes no answer.
-   * @param textOrTokens At most 8,388,608 characters or tokens. `undefined` clears it.
+   * Says what answers will mostly be, such as the file that is being edited. It holds until it is replaced, the
+   * history is cleared or the predictor moves to another sequence. A wrong one costs a little time and changes no answer.
+   * @param textOrTokens At most 8,388,608 characters or tokens, of which the first 262,144 or 65,536 are used.
+   * `undefined` clears it.
    */
   setPredictedOutput(textOrTokens: string | readonly Token[] | undefined): void {
     const isText = typeof textOrTokens === "string";
     if (isText) checkLimit("The length of the predicted output", textOrTokens.length, MOST_STATE_TOKENS);
-    const output = isText ? textOrTokens : checkTokens("textOrTokens", textOrTokens ?? []);
+    const output = isText
+      ? textOrTokens.slice(0, MOST_SIDE_CHARACTERS).replace(/^\uFEFF/, "")
+      : checkTokens("textOrTokens", textOrTokens ?? []).slice(0, MOST_SIDE_TOKENS);
     this.#waiting = this.target && !this.target.disposed ? undefined : output;
     this.#send(output);
   }
@@ -56,10 +68,8 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
 
   #send(output: string | Uint32Array): void {
     const model = this.target?.disposed === false ? this.target.model : undefined;
-    const tokens =
-      typeof output === "string"
-        ? (model?.tokenize(output.replace(/^\uFEFF/, ""), false, "trimLeadingSpace") ?? [])
-        : output;
+    const tokenize = (piece: string) => model?.tokenize(piece, false, "trimLeadingSpace") ?? [];
+    const tokens = typeof output === "string" ? (output.match(PIECE) ?? []).flatMap(tokenize) : output;
     this.engine.setPredictedOutput(Uint32Array.from(tokens));
   }
 }

@@ -1,11 +1,14 @@
 import type {LlamaContextSequence} from "node-llama-cpp";
-import {checkLimit, checkNumber, checkObject, invalid, MOST_DRAFT_TOKENS} from "../checks.js";
+import {checkLimit, checkNumber, invalid, MOST_DRAFT_TOKENS} from "../checks.js";
 import {DraftModel} from "../draft/model.js";
 import {checkEvaluateOptions, type DraftEvaluateOptions} from "../draft/options.js";
 import {type AnyDraftSequence, checkDraftSequence} from "../draft/source.js";
 import type {KernelsOption} from "../host/kernels.js";
+import {checkOptions} from "../options.js";
 import {SamplerChain} from "../sampling/sampler-chain.js";
 import {EnginePredictor} from "./engine.js";
+
+const OPTIONS = ["minTokens", "maxTokens", "minConfidence", "evaluateOptions", "sampler", "kernels"] as const;
 
 /** Numbers out of range are clamped and fractions rounded down, as by the host's class. */
 export interface DraftSequenceTokenPredictorOptions extends KernelsOption {
@@ -38,7 +41,7 @@ export class DraftSequenceTokenPredictor<
 
   constructor(draftSequence: Sequence, options: DraftSequenceTokenPredictorOptions = {}) {
     checkDraftSequence(draftSequence);
-    const {evaluateOptions, sampler, kernels} = checkObject("options", options);
+    const {evaluateOptions, sampler, kernels} = checkOptions("DraftSequenceTokenPredictor", options, OPTIONS);
     const length = (name: "minTokens" | "maxTokens", least: number, fallback: number) =>
       checkLimit(name, Math.floor(Math.max(least, checkNumber(name, options[name] ?? fallback))), MOST_DRAFT_TOKENS);
     const minTokens = length("minTokens", 0, 0);

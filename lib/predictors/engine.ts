@@ -5,8 +5,10 @@ import {checkLimit, checkObject, checkTokens, invalid, MOST_STATE_TOKENS} from "
 import type {DraftSequence} from "../draft/draft-sequence.js";
 import type {DraftModel} from "../draft/model.js";
 import {checkDraftFits, isHostSequence} from "../draft/source.js";
-import {hasCode, messageOf} from "../errors.js";
+import {disposedError, hasCode, inUseError, messageOf} from "../errors.js";
 import {deviceInfo, deviceOf} from "../host/device.js";
+import {checkGrammarOption} from "../host/grammar.js";
+import {onClearHistory} from "../host/history.js";
 import {
   type Arithmetic,
   checkKernelsOption,
@@ -25,6 +27,8 @@ import {PassTimer, whyDraftsWouldChangeAnswer} from "./stock-loop.js";
 
 /** After this many empty drafts in a row, `stats` calls drafting off. */
 const EMPTY_ROUNDS_WHEN_OFF = 8;
+/** How much of a text beside the state is indexed. More would delay the first draft. */
+export const MOST_SIDE_TOKENS = 2 ** 16;
 
 /** The state that a predictor starts from. */
 export interface ResetOptions {
@@ -50,6 +54,9 @@ export abstract class EnginePredictor extends TokenPredictor {
   #owned: DraftSequence | undefined;
   /** Pending while the model is being brought to the target. It rejects only for the caller's mistakes. */
   #attaching: Promise<void> | undefined;
+  #stopListening: (() => void) | undefined;
+  /** The input of a request that has not been reset for yet, and may be for a new target. */
+  #input: Uint32Array | undefined;
   #stateLength = 0;
   #lastToken: number | undefined;
   /** Changes with the state, so that a draft for an earlier one is recognized. */
@@ -97,6 +104,17 @@ export abstract class EnginePredictor extends TokenPredictor {
     return this.#lastDraft;
   }
 
+  /** Whether `dispose` was called. */
+  get disposed(): boolean {
+    return this.#isDisposed;
+  }
+
+  /** @internal The live sequence that generates with it, if any. */
+  get owner(): LlamaContextSequence | undefined {
+    const target = this.#target;
+    return target?.tokenPredictor === this && !target.disposed && !target.context.disposed ? target : undefined;
+  }
+
   get #loop(): PredictorStats["loop"] {
     if (this.#link && this.#link.fallbackReason === undefined) return "foretoken";
     return this.#target?.tokenPredictor ? "host" : undefined;
@@ -133,7 +151,7 @@ export abstract class EnginePredictor extends TokenPredictor {
     if (this.#attaching) await this.#attaching.catch(() => {});
     if (version !== this.#version || stops !== this.#stops || this.#isDisposed) return [];
     try {
-      this.#model?.refresh(this.#engine, this.#lastToken);
+      if (this.#whyUnsafe === undefined) this.#model?.refresh(this.#engine, this.#lastToken);
     } catch (error) {
       this.#report(`An option of the draft model threw: ${messageOf(error)}`);
       return [];
@@ -154,9 +172,10 @@ export abstract class EnginePredictor extends TokenPredictor {
     this.#engine.stop(Boolean(untilPredictionsExhausted));
   }
 
-  /** Does nothing but check its argument: the input is part of the state that `reset` gets. */
+  /** Replaces the input, such as the user's message. Its last 65,536 tokens are looked up even where the state lacks them. */
   override updateInputTokens(tokens: readonly Token[]): void {
-    checkTokens("tokens", tokens);
+    this.#input = checkTokens("tokens", tokens).slice(-MOST_SIDE_TOKENS);
+    this.#engine.setInput(this.#input);
   }
 
   /** Ends all work. Later calls do nothing and draft nothing. A draft sequence that you gave it stays usable. */
@@ -164,6 +183,7 @@ export abstract class EnginePredictor extends TokenPredictor {
     this.#isDisposed = true;
     this.#version++;
     this.#engine.dispose();
+    this.#stopListening?.();
     this.#lease?.release();
     this.#model?.detach();
     this.#owned?.dispose().catch((error: unknown) => log("warn", messageOf(error)));
@@ -197,6 +217,11 @@ export abstract class EnginePredictor extends TokenPredictor {
     if (this.#link?.observer === this.#engine) this.#link.observer = undefined;
     this.#target = target;
     this.#link = loopLinks.get(target);
+    if (this.#input) this.#engine.setInput(this.#input);
+    this.#stopListening?.();
+    // Called by hand, its state is the caller's to keep.
+    this.#stopListening =
+      target.tokenPredictor && onClearHistory(target, (moment) => this.#forget(moment === "called"));
 
     const attaching: Promise<void> | undefined = this.#model?.attach(this.#engine, target).then(
       () => void (this.#attaching === attaching && (this.#attaching = undefined)),
@@ -222,15 +247,20 @@ export abstract class EnginePredictor extends TokenPredictor {
   async #reset(options: ResetOptions): Promise<void> {
     const {targetSequence: target, stateTokens, evaluateOptions = {}} = checkObject("The argument of reset", options);
     const tokens = checkTokens("stateTokens", stateTokens);
-    checkObject("evaluateOptions", evaluateOptions);
+    checkGrammarOption(checkObject("evaluateOptions", evaluateOptions).grammarEvaluationState);
     if ((target !== undefined || this.#model) && !isHostSequence(target))
       throw invalid("targetSequence", "a LlamaContextSequence", target);
     if (target && target === this.#model?.sequence)
       throw invalid("targetSequence", "another sequence than the draft sequence", "the same");
+    if (target?.tokenPredictor === this && target !== this.#target) {
+      if (this.#isDisposed) throw disposedError("tokenPredictor");
+      if (this.owner) throw inUseError();
+    }
     if (this.#isDisposed) return;
 
     const [version, stops] = [++this.#version, this.#stops];
     if (target) this.meet(target);
+    this.#input = undefined;
     if (this.#link) this.#link.observer = this.#engine;
     if (!this.#attaching) this.#fault = undefined;
     this.#whyUnsafe =
@@ -258,6 +288,16 @@ export abstract class EnginePredictor extends TokenPredictor {
     }
     const isOff = this.#whyUnsafe !== undefined || this.#link?.pauseReason !== undefined;
     if (version === this.#version && !isOff) await this.#engine.prefill(Math.max(0, tokens.length - cached));
+  }
+
+  /** @param withSideTexts Also the input and the predicted output. Those set after `clearHistory` was called must stay. */
+  #forget(withSideTexts: boolean): void {
+    this.#version++;
+    [this.#lastDraft, this.#stateLength, this.#lastToken] = [[], 0, undefined];
+    this.#engine.forgetHistory();
+    if (!withSideTexts) return;
+    this.updateInputTokens([]);
+    this.#engine.setPredictedOutput(new Uint32Array());
   }
 
   /** A speculative sequence has chosen for itself, and a target that does not generate with a predictor is left alone. */

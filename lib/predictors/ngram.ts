@@ -1,5 +1,6 @@
-import {checkInteger, checkLimit, checkObject, MOST_DRAFT_TOKENS} from "../checks.js";
+import {checkInteger, checkLimit, MOST_DRAFT_TOKENS} from "../checks.js";
 import type {KernelsOption} from "../host/kernels.js";
+import {checkOptions} from "../options.js";
 import {EnginePredictor} from "./engine.js";
 
 /** How an `NgramTokenPredictor` matches and how much it offers. */
@@ -18,7 +19,11 @@ export class NgramTokenPredictor extends EnginePredictor {
   readonly maxTokens: number;
 
   constructor(options: NgramTokenPredictorOptions = {}) {
-    const {ngramSize = 3, maxTokens = 16, kernels} = checkObject("options", options);
+    const {
+      ngramSize = 3,
+      maxTokens = 16,
+      kernels,
+    } = checkOptions("NgramTokenPredictor", options, ["ngramSize", "maxTokens", "kernels"]);
     checkInteger("ngramSize", ngramSize, 1);
     checkLimit("maxTokens", checkInteger("maxTokens", maxTokens), MOST_DRAFT_TOKENS);
     super({minTokens: 0, maxTokens, minConfidence: 0, retrieves: true, ngramSize, kernels});

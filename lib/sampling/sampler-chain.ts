@@ -227,7 +227,7 @@ export class SamplerChain {
 
   /** Keeps the tokens with at least `p`, from 0 to 1, times the highest probability. */
   addMinP(p: number, minKeep = 1): this {
-    return this.#add({kind: "MinP", p: checkFraction("p", p), minKeep: checkMinKeep(minKeep)});
+    return this.#add({kind: "MinP", p: checkFinite("p", p, 0), minKeep: checkMinKeep(minKeep)});
   }
 
   /** Keeps the tokens whose surprise is nearest to the entropy, until their probabilities pass `p`, from 0 to 1. */

@@ -110,6 +110,14 @@ def delta_net(writer: gguf.GGUFWriter) -> list[Shapes]:
     return [common | linear | norms("ssm", width=state), common | gated]
 
 
+def head_only(writer: gguf.GGUFWriter) -> list[Shapes]:
+    """Qwen3.5's head for the token after the next, as it is shipped apart: with the block count of its whole model."""
+    attending = delta_net(writer)[-1]
+    writer.kv_data[0][f"{writer.arch}.block_count"].value = 7
+    writer.add_uint32(f"{writer.arch}.nextn_predict_layers", 1)
+    return [{}] * 6 + [attending | {"nextn.eh_proj.weight": (WIDTH, 2 * WIDTH)} | {f"nextn.{part}norm.weight": (WIDTH,) for part in "eh"}]
+
+
 def newer(writer: gguf.GGUFWriter) -> list[Shapes]:
     """For an architecture that node-llama-cpp's llama.cpp has and foretoken's lacks. No layer uses the experts."""
     writer.add_expert_count(2)
@@ -237,6 +245,7 @@ if __name__ == "__main__":
     write(folder / "newer.gguf", tokenizer, "maion-coder", newer)
     write(folder / "soft-cap.gguf", tokenizer, "gemma2", soft_cap)
     write(folder / "qwen3.5.gguf", tokenizer, "qwen35", delta_net)
+    write(folder / "head-only.gguf", tokenizer, "qwen35", head_only)
     for name, layers, formats in [("quantized", quantized, FORMATS), ("experts", experts, EXPERT_FORMATS)]:
         write(folder / f"{name}.gguf", tokenizer, "llama", layers, formats=formats)
         write(folder / f"{name}-decoded.gguf", tokenizer, "llama", layers, formats=formats, is_decoded=True)

@@ -22,6 +22,8 @@ pub enum Command {
     SetSampling(Settings),
     SetPriority(u32),
     SetPredictedOutput(Vec<Token>),
+    SetInput(Vec<Token>),
+    ForgetHistory,
     Reset(Vec<Token>),
     MakeRepeatable { cached: usize },
     Prefill { target_backlog: usize, answer: Answer },
@@ -143,6 +145,11 @@ impl Actor {
             }
             Command::SetPriority(priority) => self.priority = priority,
             Command::SetPredictedOutput(tokens) => self.engine.set_predicted_output(tokens),
+            Command::SetInput(tokens) => self.engine.set_input(&tokens),
+            Command::ForgetHistory => {
+                self.engine.forget_history();
+                (self.settings, self.is_sampler_stale) = (Settings::default(), true);
+            }
             Command::Reset(tokens) => {
                 self.engine.reset(tokens);
                 self.is_sampler_stale = true;
@@ -197,7 +204,7 @@ impl Actor {
             Err(error) => {
                 self.engine.set_model(None);
                 self.fault = Some(error.to_string());
-                if self.logged_fault != self.fault {
+                if self.logged_fault != self.fault && !matches!(error, Error::Cancelled) {
                     tracing::warn!("{error}");
                     self.logged_fault.clone_from(&self.fault);
                 }

@@ -16,7 +16,7 @@ use napi::bindgen_prelude::{Object, Uint32Array};
 use napi_derive::napi;
 use tokio::sync::{mpsc, watch};
 use types::{DraftedToken, EngineConfig, EngineReport, LoopDemand, ModelInfo, Sampling, TargetInfo};
-use worker::Backend;
+use worker::{Backend, NativeBackend};
 
 use crate::chain::NativeChain;
 use crate::promise::Settler;
@@ -55,7 +55,7 @@ impl NativePredictor {
     #[napi]
     pub fn set_model(&self, model: ModelInfo, sequence: Option<&NativeSequence>) {
         let backend: Arc<dyn Backend> = match sequence {
-            Some(sequence) => Arc::new(sequence.context.clone()),
+            Some(sequence) => Arc::new(NativeBackend { context: sequence.context.clone(), threads: model.threads }),
             None => self.bridge.clone(),
         };
         self.send(Command::SetModel(Some((backend, model.into()))));
@@ -69,6 +69,16 @@ impl NativePredictor {
     #[napi]
     pub fn set_predicted_output(&self, tokens: Uint32Array) {
         self.send(Command::SetPredictedOutput(tokens.to_vec()));
+    }
+
+    #[napi]
+    pub fn set_input(&self, tokens: Uint32Array) {
+        self.send(Command::SetInput(tokens.to_vec()));
+    }
+
+    #[napi]
+    pub fn forget_history(&self) {
+        self.send(Command::ForgetHistory);
     }
 
     #[napi]

@@ -60,6 +60,7 @@ impl From<TargetInfo> for Target {
 
 #[napi(object)]
 pub struct ModelInfo {
+    pub threads: u32,
     pub capacity: u32,
     pub batch_size: u32,
     pub size_ratio: f64,
@@ -68,7 +69,7 @@ pub struct ModelInfo {
 }
 
 impl From<ModelInfo> for ModelTraits {
-    fn from(ModelInfo { capacity, batch_size, size_ratio, own_compute, device }: ModelInfo) -> Self {
+    fn from(ModelInfo { capacity, batch_size, size_ratio, own_compute, device, .. }: ModelInfo) -> Self {
         Self {
             capacity: capacity.max(2) as usize,
             batch_size: batch_size.max(1) as usize,

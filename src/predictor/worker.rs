@@ -18,11 +18,16 @@ pub trait Backend: Send + Sync {
     fn evaluate(&self, job: &Evaluation, priority: u32, cancellation: &CancellationToken) -> Result<Vec<Candidates>>;
 }
 
-impl Backend for SharedContext {
+pub struct NativeBackend {
+    pub context: SharedContext,
+    pub threads: u32,
+}
+
+impl Backend for NativeBackend {
     fn evaluate(&self, job: &Evaluation, priority: u32, cancellation: &CancellationToken) -> Result<Vec<Candidates>> {
-        let mut slot = self.lock();
+        let mut slot = self.context.lock();
         let context = slot.as_mut().ok_or_else(|| Error::Evaluation("its sequence is disposed".into()))?;
-        context.priority = priority;
+        (context.priority, context.threads) = (priority, self.threads);
         context.evaluate(&job.tokens, job.outputs, &job.erased, &|| cancellation.is_cancelled())
     }
 }

@@ -106,6 +106,21 @@ impl Engine {
         self.sources.set_predicted_output(tokens);
     }
 
+    /// Replaces a text to look up in beside the state, such as the user's message.
+    pub fn set_input(&mut self, tokens: &[Token]) {
+        self.sources.set_input(tokens, &self.state);
+    }
+
+    /// Empties the state, and keeps nothing of what was ever in it, in the model's cache either.
+    pub fn forget_history(&mut self) {
+        self.reset(Vec::new());
+        self.sources.forget_past(&[]);
+        if let Some(drafter) = &mut self.drafter {
+            drafter.start_over(&[], 0);
+            drafter.owes_erasure = true;
+        }
+    }
+
     /// Drops the model's guesses, because the way they are sampled has changed.
     pub fn forget_guesses(&mut self) {
         if let Some(drafter) = &mut self.drafter {
@@ -140,6 +155,7 @@ impl Engine {
         self.set_aside.get_or_insert(learner);
         self.budget = Budget::default();
         self.sources.forget_past(&self.state);
+        self.set_input(&[]);
         if let Some(drafter) = &mut self.drafter {
             drafter.start_over(&self.state, cached);
             self.is_left_out =
@@ -224,7 +240,9 @@ impl Engine {
             Outcome::Shifted { ranges } => drafter.shift(ranges),
             Outcome::Evaluated { guesses, ms } => {
                 self.stats.drafting_ms += ms;
-                self.learner().observe_drafting(running.size, ms);
+                if running.size > 0 {
+                    self.learner().observe_drafting(running.size, ms);
+                }
                 if matches!(running.purpose, Purpose::Step { .. }) {
                     self.race.steps.observe(ms);
                 }
@@ -248,6 +266,7 @@ impl Engine {
             self.is_held = false;
         }
         let job = self.work_on_prefill().or_else(|| self.work_on_round()).or_else(|| self.work_ahead());
+        let job = job.or_else(|| self.drafter.as_mut()?.erase());
         job.map(Action::Start).or_else(|| self.settled.pop_front())
     }
 

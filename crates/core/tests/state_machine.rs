@@ -1,6 +1,6 @@
 //! Any order of calls, against a naive reference: a model that is a plain function of its context.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use foretoken_core::{
     Action, Config, Demand, Device, Engine, Guess, Job, ModelTraits, Outcome, Retrieval, Ticket, Token, common_prefix,
@@ -39,6 +39,7 @@ enum Call {
     Stop(bool),
     Verified(usize, f64),
     ReplaceModel,
+    ForgetHistory,
     FinishJob,
 }
 
@@ -55,6 +56,7 @@ fn call() -> impl Strategy<Value = Call> {
         1 => any::<bool>().prop_map(Call::Stop),
         1 => (1..9usize, 0.0..200.0).prop_map(|(size, ms)| Call::Verified(size, ms)),
         1 => Just(Call::ReplaceModel),
+        1 => Just(Call::ForgetHistory),
         8 => Just(Call::FinishJob),
     ]
 }
@@ -68,6 +70,9 @@ struct Harness {
     cache: Vec<Token>,
     evaluated: usize,
     waiting: HashSet<Ticket>,
+    /// The tokens that each waiting draft must have, if the model is sure of that many.
+    owed: HashMap<Ticket, usize>,
+    is_held: bool,
     tickets: Ticket,
     last_draft: Vec<Token>,
 }
@@ -87,6 +92,8 @@ impl Harness {
             cache,
             evaluated: 0,
             waiting: HashSet::new(),
+            owed: HashMap::new(),
+            is_held: false,
             tickets: 0,
             last_draft,
         }
@@ -104,6 +111,10 @@ impl Harness {
     }
 
     fn apply(&mut self, call: Call) {
+        if !matches!(call, Call::FinishJob | Call::Verified(..)) {
+            self.owed.clear();
+        }
+        self.is_held |= matches!(call, Call::Stop(true));
         match call {
             Call::Reset { keep, added } => {
                 self.state.truncate(keep);
@@ -117,6 +128,12 @@ impl Harness {
             }
             Call::Predict(demand) => {
                 let ticket = self.ticket();
+                let owed = match demand {
+                    _ if self.is_held => 0,
+                    Demand::Everything => self.config.max_tokens,
+                    Demand::Loop { room, .. } => self.config.min_tokens.min(room),
+                };
+                self.owed.insert(ticket, owed);
                 self.engine.predict(ticket, demand);
             }
             Call::Prefill => {
@@ -133,6 +150,10 @@ impl Harness {
                 (self.job, self.cache) = (None, Vec::new());
                 self.engine.set_model(Some(self.traits));
             }
+            Call::ForgetHistory => {
+                self.engine.forget_history();
+                self.state.clear();
+            }
             Call::FinishJob => self.finish_job(),
         }
         self.poll();
@@ -147,7 +168,13 @@ impl Harness {
                     assert!(draft.len() <= self.config.max_tokens);
                     assert!(draft.iter().all(|candidate| (0.0..=1.0).contains(&candidate.probability)));
                     self.last_draft = draft.iter().map(|candidate| candidate.token).collect();
-                    assert!(!self.is_exact() || continuation(&self.state, &self.config).starts_with(&self.last_draft));
+                    if self.is_exact() {
+                        let whole = continuation(&self.state, &self.config);
+                        assert!(whole.starts_with(&self.last_draft), "the draft is for another state");
+                        // Or an engine that never drafts would pass.
+                        let owed = self.owed.remove(&ticket).unwrap_or(0).min(whole.len());
+                        assert!(draft.len() >= owed, "{} tokens of {owed}", draft.len());
+                    }
                 }
             }
         }
@@ -201,6 +228,10 @@ proptest! {
         if harness.is_exact() {
             prop_assert_eq!(&harness.last_draft, &continuation(&harness.state, &harness.config));
         }
+
+        harness.apply(Call::ForgetHistory);
+        harness.run_to_rest();
+        prop_assert!(harness.cache.is_empty());
     }
 }
 

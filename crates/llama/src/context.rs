@@ -28,7 +28,8 @@ const LONGEST_WITHOUT_FLASH_ATTENTION: u32 = 8192;
 pub struct ContextOptions {
     pub size: u32,
     pub batch_size: u32,
-    pub threads: u32,
+    /// Whether to move tokens in the cache. On some models llama.cpp says that it can, and then aborts.
+    pub can_shift: bool,
 }
 
 pub struct Context {
@@ -38,6 +39,8 @@ pub struct Context {
     cached: Vec<Token>,
     /// Among contexts that wait for the compute threads, the highest goes first.
     pub priority: u32,
+    /// Starts as 1, since the limit is not known before there is a target.
+    pub threads: u32,
 }
 
 // SAFETY: a llama.cpp context may move between threads, and every use here takes `&mut self`.
@@ -45,9 +48,6 @@ unsafe impl Send for Context {}
 
 impl Context {
     pub fn new(model: Arc<Model>, options: ContextOptions) -> Result<Self> {
-        if !(1..=threads::MOST_THREADS).contains(&options.threads) {
-            return Err(Error::argument("threads", format!("from 1 to {}", threads::MOST_THREADS), options.threads));
-        }
         if options.size < 2 {
             return Err(Error::argument("contextSize", "at least 2", options.size));
         }
@@ -60,7 +60,6 @@ impl Context {
                 params.n_batch = options.batch_size.max(MOST_OUTPUTS);
                 params.n_ubatch = params.n_batch;
                 params.n_outputs_max = MOST_OUTPUTS;
-                (params.n_threads, params.n_threads_batch) = (options.threads as i32, options.threads as i32);
                 // A sliding-window model could not take tokens back otherwise.
                 params.swa_full = true;
                 if hook().is_none() && model.gpu_layers() == 0 && options.size <= LONGEST_WITHOUT_FLASH_ATTENTION {
@@ -73,7 +72,7 @@ impl Context {
             size: options.size,
             cause: logged.unwrap_or_else(|| "llama.cpp gave no reason".into()),
         })?;
-        let mut context = Self { raw, model, options, cached: Vec::new(), priority: 0 };
+        let mut context = Self { raw, model, options, cached: Vec::new(), priority: 0, threads: 1 };
         if context.memory().is_null() {
             return Err(context.model.not_generative());
         }
@@ -120,15 +119,16 @@ impl Context {
         let known = |&token: &Token| if token < self.model.vocabulary_size() { token as i32 } else { 0 };
         let mut ids: Vec<i32> = tokens.iter().map(known).collect();
         let mut logits: Vec<i8> = (0..tokens.len()).map(|index| (index >= skipped).into()).collect();
-        let context = self.raw.as_ptr();
+        let (context, count) = (self.raw.as_ptr(), self.threads.clamp(1, threads::MOST_THREADS));
         // SAFETY: the batch is within `n_batch`, its ids are in range, and llama.cpp numbers it on from the
         // cache, which has room. The pool is ours alone until the closure ends.
         let (status, logged) = with_logged_error(|| unsafe {
-            threads::with_pool(self.options.threads, self.priority, |pool| {
+            threads::with_pool(count, self.priority, |pool| {
                 let batch = sys::llama_batch {
                     logits: logits.as_mut_ptr(),
                     ..sys::llama_batch_get_one(ids.as_mut_ptr(), ids.len() as i32)
                 };
+                sys::llama_set_n_threads(context, count as i32, count as i32);
                 sys::llama_attach_threadpool(context, pool, pool);
                 sys::llama_set_abort_callback(context, Some(is_interrupted), (&raw mut interrupt).cast());
                 let status = guard::catch(|| guard::llama_decode(context, batch));
@@ -159,7 +159,8 @@ impl Context {
     fn erase(&mut self, range: Range<usize>) {
         let (start, end) = (range.start as i32, range.end as i32);
         // SAFETY: the positions are in the cache, and only a cache that says it can shift is shifted.
-        let is_shifted = range.end < self.cached.len()
+        let is_shifted = self.options.can_shift
+            && range.end < self.cached.len()
             && unsafe {
                 let model = self.model.as_ptr();
                 let can_shift = sys::llama_memory_can_shift(self.memory())

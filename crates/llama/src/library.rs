@@ -59,7 +59,7 @@ pub(crate) fn hook() -> Option<&'static Hook> {
     })
 }
 
-/// Refuses a CPU without the instructions that `.cargo/config.toml` turns on.
+/// Refuses a CPU without the instructions that `.cargo/config.toml` and `scripts/arm64.cmake` turn on.
 fn check_cpu() -> Result<()> {
     #[cfg(target_arch = "x86_64")]
     for (name, is_present) in [
@@ -72,34 +72,42 @@ fn check_cpu() -> Result<()> {
             return Err(Error::UnsupportedCpu(name));
         }
     }
+    #[cfg(target_arch = "aarch64")]
+    if !std::arch::is_aarch64_feature_detected!("dotprod") {
+        return Err(Error::UnsupportedCpu("the dot-product instructions"));
+    }
     Ok(())
 }
 
 thread_local! {
     /// llama.cpp says why a call failed only in its log.
-    static FIRST_ERROR: RefCell<Option<String>> = const { RefCell::new(None) };
+    static ERRORS: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
 }
 
-/// Runs `call`, and also returns the first error that llama.cpp logged meanwhile.
+/// Runs `call`, and also returns the first error that llama.cpp logged meanwhile. The caller reports it if it is
+/// one: llama.cpp also calls a cancelled batch an error.
 pub(crate) fn with_logged_error<T>(call: impl FnOnce() -> T) -> (T, Option<String>) {
-    FIRST_ERROR.take();
-    (call(), FIRST_ERROR.take())
+    ERRORS.set(Some(Vec::new()));
+    (call(), ERRORS.take().and_then(|errors| errors.into_iter().next()))
 }
 
 unsafe extern "C" fn log(level: sys::ggml_log_level, text: *const c_char, _: *mut c_void) {
     // SAFETY: llama.cpp passes a terminated string.
     let text = unsafe { CStr::from_ptr(text) }.to_string_lossy();
     let text = text.trim();
-    match level {
-        _ if text.len() < 2 => {}
-        sys::GGML_LOG_LEVEL_ERROR => {
-            tracing::error!("{text}");
-            let without_function = text.split_once(": ").map_or(text, |(_, rest)| rest);
-            FIRST_ERROR.set(FIRST_ERROR.take().or_else(|| Some(without_function.to_owned())));
-        }
-        sys::GGML_LOG_LEVEL_WARN => tracing::warn!("{text}"),
-        _ => tracing::debug!("{text}"),
+    if text.len() < 2 {
+        return;
     }
+    ERRORS.with_borrow_mut(|errors| match (level, errors) {
+        (sys::GGML_LOG_LEVEL_ERROR, Some(errors)) => {
+            tracing::debug!("{text}");
+            errors.push(text.split_once(": ").map_or(text, |(_, without_function)| without_function).to_owned());
+        }
+        (sys::GGML_LOG_LEVEL_ERROR, None) => tracing::error!("{text}"),
+        // After an error, warnings only tell of the cleaning up.
+        (sys::GGML_LOG_LEVEL_WARN, errors) if errors.as_ref().is_none_or(Vec::is_empty) => tracing::warn!("{text}"),
+        _ => tracing::debug!("{text}"),
+    });
 }
 
 /// Locks a mutex whose data no panic can leave half-changed.

@@ -26,7 +26,7 @@ impl Pool {
             unsafe { pool.switch(true) };
             return Self(pool.as_ptr().cast());
         }
-        // SAFETY: the parameters are ggml's defaults for a count that `Context::new` has bounded.
+        // SAFETY: the parameters are ggml's defaults for a count that `Context` has bounded.
         unsafe {
             let mut params = sys::ggml_threadpool_params_default(threads as i32);
             params.poll = 0;

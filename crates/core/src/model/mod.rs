@@ -52,6 +52,8 @@ pub(crate) struct Drafter {
     pub path: VecDeque<Step>,
     /// Whether the model had no token for the position after the path.
     pub is_at_dead_end: bool,
+    /// Whether its cache holds text that must go, even if no other job comes.
+    pub owes_erasure: bool,
     pub running: Option<Running>,
     window: Window,
     /// The part of the context that is kept free for the path.
@@ -68,6 +70,7 @@ impl Drafter {
             traits,
             path: VecDeque::new(),
             is_at_dead_end: false,
+            owes_erasure: false,
             running: None,
             window,
             headroom: max_tokens.min(traits.capacity / 2),
@@ -157,6 +160,12 @@ impl Drafter {
         self.evaluate(self.window.tokens()[..end].to_vec(), 0, Vec::new(), purpose)
     }
 
+    /// The job that empties its cache, if that is owed and no other is out.
+    pub fn erase(&mut self) -> Option<Job> {
+        (self.owes_erasure && self.running.is_none())
+            .then(|| self.evaluate(Vec::new(), 0, Vec::new(), Purpose::CatchUp))
+    }
+
     /// The size of a probe, if the model has been idle for long enough to have one.
     pub fn probe_size(&self) -> Option<usize> {
         (self.backlog().min(self.answer.len()) > PROBE_CONTEXT).then_some(PROBE_CONTEXT)
@@ -182,6 +191,7 @@ impl Drafter {
 
     fn evaluate(&mut self, tokens: Vec<Token>, outputs: usize, answer: Vec<Token>, purpose: Purpose) -> Job {
         let (erased, size) = self.window.hand_over(&tokens, outputs);
+        self.owes_erasure = false;
         self.running = Some(Running { purpose, size, is_stale: false });
         let settled = self.answer.len().min(answer.len());
         Job::Evaluate(Evaluation { tokens, outputs, erased, answer, settled })

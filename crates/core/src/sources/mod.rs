@@ -6,8 +6,7 @@ mod retrieval;
 pub mod suffix_index;
 
 use predicted_output::{Place, PredictedOutput};
-use retrieval::Retriever;
-use suffix_index::Match;
+use retrieval::{Matches, Retriever};
 
 use crate::{Retrieval, Source, Token};
 
@@ -29,7 +28,7 @@ pub type Hints = [Option<Hint>; 2];
 /// Where each source stands after some tokens. Valid until the sources change.
 #[derive(Clone, Copy, Debug)]
 pub struct Cursor {
-    matched: Match,
+    matched: Matches,
     place: Place,
     /// How often each source was right lately, from 0 to 1.
     form: [f64; 2],
@@ -64,6 +63,10 @@ impl Sources {
     /// Forgets the text that has left `state`.
     pub fn forget_past(&mut self, state: &[Token]) {
         self.retriever.forget_past(state);
+    }
+
+    pub fn set_input(&mut self, tokens: &[Token], state: &[Token]) {
+        self.retriever.set_input(tokens, state);
     }
 
     pub fn set_predicted_output(&mut self, tokens: Vec<Token>) {

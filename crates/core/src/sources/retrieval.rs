@@ -11,14 +11,34 @@ const LEAD_IN: usize = 64;
 /// starts over.
 const REMEMBERED_TOKENS: usize = 1 << 18;
 
+/// The matches in the state's text and in the input.
+pub type Matches = [Match; 2];
+
 pub struct Retriever {
     mode: Retrieval,
     index: SuffixIndex,
+    /// A text that the caller has named beside the state, and the state's match in it.
+    input: SuffixIndex,
+    in_input: Match,
 }
 
 impl Retriever {
     pub fn new(mode: Retrieval) -> Self {
-        Self { mode, index: SuffixIndex::default() }
+        Self { mode, index: SuffixIndex::default(), input: SuffixIndex::default(), in_input: Match::EMPTY }
+    }
+
+    pub fn set_input(&mut self, tokens: &[Token], state: &[Token]) {
+        self.input = SuffixIndex::default();
+        if self.mode != Retrieval::Off {
+            tokens.iter().for_each(|&token| self.input.append(token));
+        }
+        self.match_input(state);
+    }
+
+    fn match_input(&mut self, state: &[Token]) {
+        let needed = if let Retrieval::Ngram(size) = self.mode { size.max(LEAD_IN) } else { LEAD_IN };
+        let last = &state[state.len().saturating_sub(needed)..];
+        self.in_input = last.iter().fold(Match::EMPTY, |matched, &token| self.input.advance(matched, token));
     }
 
     /// Follows the state to `tokens`, of which the first `kept` were in the old state. `is_edited`
@@ -35,32 +55,37 @@ impl Retriever {
             0
         };
         tokens[start..].iter().for_each(|&token| self.push(token));
+        self.match_input(tokens);
     }
 
-    /// Forgets all text but `state`, which it is at.
+    /// Forgets the text that has left `state`, which it is at.
     pub fn forget_past(&mut self, state: &[Token]) {
         if self.index.token_count() > state.len() {
             self.index = SuffixIndex::default();
             state.iter().for_each(|&token| self.push(token));
+            self.match_input(state);
         }
     }
 
     pub fn push(&mut self, token: Token) {
         if self.mode != Retrieval::Off {
             self.index.append(token);
+            self.in_input = self.input.advance(self.in_input, token);
         }
     }
 
-    pub fn cursor(&self) -> Match {
-        self.index.end()
+    pub fn cursor(&self) -> Matches {
+        [self.index.end(), self.in_input]
     }
 
-    pub fn advance(&self, cursor: Match, token: Token) -> Match {
-        self.index.advance(cursor, token)
+    pub fn advance(&self, [in_state, in_input]: Matches, token: Token) -> Matches {
+        [self.index.advance(in_state, token), self.input.advance(in_input, token)]
     }
 
-    pub fn propose(&self, cursor: Match) -> Option<Continuation> {
+    /// The input is usually part of the state too, so it counts only where it matches further back.
+    pub fn propose(&self, [in_state, in_input]: Matches) -> Option<Continuation> {
         let needed = if let Retrieval::Ngram(size) = self.mode { size } else { 0 };
-        self.index.continuation(cursor).filter(|found| found.match_length as usize >= needed)
+        let found = [self.input.continuation(in_input), self.index.continuation(in_state)].into_iter().flatten();
+        found.max_by_key(|found| found.match_length).filter(|found| found.match_length as usize >= needed)
     }
 }

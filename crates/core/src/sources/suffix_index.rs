@@ -59,6 +59,11 @@ pub struct Match {
     length: u32,
 }
 
+impl Match {
+    /// Valid in every index.
+    pub const EMPTY: Self = Self { state: ROOT, length: 0 };
+}
+
 /// What followed a match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Continuation {
@@ -145,7 +150,7 @@ impl SuffixIndex {
             }
             matched = self.parent(matched);
         }
-        Match { state: ROOT, length: 0 }
+        Match::EMPTY
     }
 
     /// What followed the match. For an empty match, that is a frequent token.

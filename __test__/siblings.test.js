@@ -1,0 +1,107 @@
+// A speculative sequence beside others of the same context.
+
+import assert from "node:assert/strict";
+import {test} from "node:test";
+import {createSpeculativeSequence} from "foretoken";
+import {continuation, noise, Oracle, PROMPT, take, withKnownAnswer} from "./support/generate.js";
+import {contextOf, DRAFT, onOurKernels, plainSequenceOf, tiny} from "./support/models.js";
+
+test("eight generations on one context each get their own text, and are batched as without drafts", async (t) => {
+  const prompts = Array.from({length: 8}, (_, salt) => noise(10, salt));
+  const runAll = async (open) => {
+    let [batches, emptyBatches] = [0, 0];
+    // The host starts a batch while some sequences are still microtasks away from joining it, which makes the
+    // count random. Empty batches let those arrive, but not one that waits for a draft.
+    const itemPrioritizationStrategy = ({items}) => {
+      if (items.length < prompts.length && ++emptyBatches < 200) return [];
+      [batches, emptyBatches] = [batches + 1, 0];
+      return items.map((item) => ({item, processAmount: item.tokens.length}));
+    };
+    const context = await contextOf(t, tiny("llama"), {sequences: 8, batching: {itemPrioritizationStrategy}});
+    const sequences = await Promise.all(prompts.map(() => open(context)));
+    const answers = await Promise.all(sequences.map((sequence, index) => take(sequence.evaluate(prompts[index]), 30)));
+    return {answers, batches, sequences};
+  };
+  const plain = await runAll((context) => onOurKernels(context).getSequence());
+  const ours = await runAll((context) => createSpeculativeSequence(context, {draftModelPath: DRAFT}));
+  assert.deepEqual(ours.answers, plain.answers);
+  assert.ok(ours.batches <= plain.batches + 1, `${ours.batches} batches against ${plain.batches}`);
+  assert.match(ours.sequences[0].tokenPredictor.stats.offReason, /Other sequences/);
+});
+
+test("a plain sequence that decodes in the middle of a draft changes neither answer", async (t) => {
+  const {answer, context, sequence} = await withKnownAnswer(t, {sequences: 2});
+  const [ours, theirs] = [sequence.evaluate(PROMPT), context.getSequence().evaluate(PROMPT)];
+  const [oursGot, theirsGot] = [[], []];
+  while (oursGot.length < 40) {
+    oursGot.push((await ours.next()).value);
+    if (oursGot.length % 3 === 0) theirsGot.push((await theirs.next()).value);
+  }
+  assert.deepEqual([oursGot, theirsGot], [answer, answer.slice(0, 13)]);
+  assert.ok(sequence.tokenPredictions.used > 0);
+});
+
+test("drafting resumes when the other sequences have finished", async (t) => {
+  const {answer, context, sequence} = await withKnownAnswer(t, {sequences: 2});
+  const [ours] = await Promise.all([
+    take(sequence.evaluate(PROMPT), 40),
+    take(context.getSequence().evaluate(noise(5, 1)), 8),
+  ]);
+  assert.deepEqual(ours, answer);
+  assert.ok(sequence.tokenPredictions.used > 10);
+});
+
+for (const [name, options, promptLength] of [
+  ["a small batch", {batchSize: 16}, 40],
+  ["first in, first out", {batching: {itemPrioritizationStrategy: "firstInFirstOut"}}, 505],
+]) {
+  test(`with ${name}, a draft that a sibling's prompt splits in two changes neither answer`, async (t) => {
+    const theirPrompt = noise(promptLength, 1);
+    const {answer, context, sequence} = await withKnownAnswer(t, {...options, sequences: 2, contextSize: 1024});
+    const [oracle, sibling] = [sequence.tokenPredictor, context.getSequence()];
+    let theirs;
+    oracle.length = 12;
+    oracle.predictTokens = async () => {
+      theirs ??= take(sibling.evaluate(theirPrompt), 2);
+      await new Promise(process.nextTick);
+      return Oracle.prototype.predictTokens.call(oracle);
+    };
+    assert.deepEqual(await take(sequence.evaluate(PROMPT), 40), answer);
+    const alone = await plainSequenceOf(t, tiny("llama"), {contextSize: 1024});
+    assert.deepEqual(await theirs, await continuation(alone, theirPrompt, 2));
+  });
+}
+
+test("eight speculative sequences finish in batches of eight", async (t) => {
+  const context = await contextOf(t, tiny("llama"), {sequences: 8, batchSize: 8});
+  const prompts = Array.from({length: 8}, (_, salt) =>
+    Array(2 + salt)
+      .fill(noise(3, salt))
+      .flat(),
+  );
+  const answers = await Promise.all(
+    prompts.map(async (prompt, at) => take((await createSpeculativeSequence(context)).evaluate(prompt), 10 + 5 * at)),
+  );
+  const plain = await plainSequenceOf(t, tiny("llama"));
+  for (const [at, prompt] of prompts.entries())
+    assert.deepEqual(answers[at], await continuation(plain, prompt, 10 + 5 * at));
+});
+
+test("a sibling does not wait for a draft to be used up, nor for a consumer that has stopped", async (t) => {
+  const {answer, context, sequence} = await withKnownAnswer(t, {sequences: 2});
+  sequence.tokenPredictor.length = 35;
+  const [iterator, sibling] = [sequence.evaluate(PROMPT), context.getSequence()];
+  const tokens = [(await iterator.next()).value, (await iterator.next()).value];
+  assert.equal(sequence.tokenPredictions.validated, 1);
+
+  let isAnswered = false;
+  const theirs = take(sibling.evaluate([5]), 1).then(() => (isAnswered = true));
+  while (tokens.length < 8) tokens.push((await iterator.next()).value);
+  assert.ok(isAnswered);
+  await theirs;
+  while (tokens.length < 40) {
+    tokens.push((await iterator.next()).value);
+    await take(sibling.evaluate([5]), 1);
+  }
+  assert.deepEqual(tokens, answer);
+});
