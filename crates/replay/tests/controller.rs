@@ -4,14 +4,16 @@ use foretoken_core::Token;
 use foretoken_replay::{Costs, Recording, Setup};
 
 const LENGTH: usize = 96;
+const KERNELS: [&str; 5] = ["avx512-q8", "avx512-q4", "avx-vnni-q8", "avx2-q8", "avx2-q4"];
 
 fn costs(name: &str) -> Costs {
     let path = format!("{}/../../bench/costs/{name}.json", env!("CARGO_MANIFEST_DIR"));
     serde_json::from_str(&std::fs::read_to_string(path).expect("a cost table")).expect("valid costs")
 }
 
+/// Answers that nothing is tuned on.
 fn recordings() -> Vec<Recording> {
-    Recording::parse_lines(include_str!("../../../bench/recordings.jsonl")).expect("valid recordings")
+    Recording::parse_lines(include_str!("../../../bench/held-out.jsonl")).expect("valid recordings")
 }
 
 /// A text without repetition, which a confident model guesses where `is_right` says.
@@ -35,7 +37,8 @@ fn assert_above(value: f64, floor: f64) {
 #[test]
 fn no_recorded_answers_median_gets_slower() {
     // Under the steep costs a single drafted token never pays, and finding that out has a price.
-    for (name, floor) in [("cpu", 0.97), ("cpu-many-cores", 0.97), ("gpu-flat", 0.97), ("cpu-steep", 0.95)] {
+    for name in KERNELS.into_iter().chain(["cpu", "cpu-many-cores", "gpu-flat", "cpu-steep"]) {
+        let floor = if name == "cpu-steep" { 0.95 } else { 0.97 };
         for setup in [Setup::adaptive(true), Setup::adaptive(false), Setup::drop_in()] {
             for recording in recordings() {
                 let mut runs = [0, 1, 2, 3, 4]
@@ -49,7 +52,9 @@ fn no_recorded_answers_median_gets_slower() {
 
 #[test]
 fn first_answers_gain_on_a_cpu_and_more_under_flat_costs() {
-    for (name, general, edits) in [("cpu", 1.2, 1.8), ("gpu-flat", 2.0, 4.0)] {
+    for (name, general, edits) in
+        [("cpu", 1.2, 1.7), ("avx512-q8", 2.3, 4.7), ("avx2-q4", 1.28, 1.78), ("gpu-flat", 2.25, 5.9)]
+    {
         assert_above(mean_speed_up(&Setup::adaptive(true), &costs(name), false), general);
         assert_above(mean_speed_up(&Setup::adaptive(true), &costs(name), true), edits);
     }
