@@ -29,16 +29,22 @@ const platform = binary.split(".")[1] ?? "";
 function pack(folder: string, name: string): string {
   const destination = join(scratch, name);
   mkdirSync(destination);
-  // npm runs `prepare` when it packs a folder, unless scripts are off.
-  run("npm", ["pack", "--silent", "--ignore-scripts", "--pack-destination", destination], {cwd: folder});
+  run("npm", ["pack", "--silent", "--pack-destination", destination], {cwd: folder});
   return join(destination, readdirSync(destination)[0] ?? "");
+}
+
+/** A copy of the package's files. It has no `prepare`, which npm 10 runs when it packs even with scripts off. */
+function staged(name: string, binaries: string[]): string {
+  const folder = join(scratch, name);
+  for (const file of manifest.files.flatMap((pattern: string) => (pattern === "*.node" ? binaries : pattern)))
+    cpSync(join(root, file), join(folder, file), {recursive: true});
+  writeFileSync(join(folder, "package.json"), JSON.stringify({...manifest, scripts: undefined}));
+  return folder;
 }
 
 /** The two packages that a registry would serve: one without a binary, and one for this platform. */
 function registryTarballs(): string[] {
-  const folder = join(scratch, "release");
-  for (const name of ["package.json", ...manifest.files].filter((file) => file !== "*.node"))
-    cpSync(join(root, name), join(folder, name), {recursive: true});
+  const folder = staged("release", []);
   run("npx", ["napi", "create-npm-dirs", "--cwd", folder]);
   copyFileSync(join(root, binary), join(folder, "npm", platform, binary));
   return [pack(folder, "main"), pack(join(folder, "npm", platform), "platform")];
@@ -72,10 +78,10 @@ function tryInstall(sources: string[], ...options: string[]): void {
   assert.match(output(process.execPath, ["example.js"], {cwd: app}), /Paris/);
   assert.equal(output("npx", ["--no", "--", "foretoken", "--version"], {cwd: app}).trim(), manifest.version);
   run("npx", ["tsc", "-p", app]);
-  npm("uninstall", "--ignore-scripts", "foretoken", `foretoken-${platform}`);
+  npm("uninstall", "--ignore-scripts", "foretoken", `${manifest.napi.packageName}-${platform}`);
 }
 
-const whole = pack(root, "whole");
+const whole = pack(staged("with-binary", [binary]), "whole");
 run("npx", ["publint", "--strict", whole]);
 run("npx", ["attw", "--profile", "esm-only", "--format", "ascii", whole]);
 

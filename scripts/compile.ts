@@ -4,7 +4,10 @@ import {cache, root} from "./places.js";
 import {fail, output, run} from "./run.js";
 
 /** What llama.cpp must say that it was compiled with. Without these it runs several times slower, and says nothing. */
-const SIMD: Record<string, string[]> = {x64: ["AVX", "AVX2", "BMI2", "F16C", "FMA"], arm64: ["NEON", "ARM_FMA"]};
+const SIMD: Record<string, string[]> = {
+  x64: ["AVX", "AVX2", "BMI2", "F16C", "FMA"],
+  arm64: ["NEON", "ARM_FMA", "DOTPROD"],
+};
 
 /** Points every later cargo command at one build folder. napi names a target, and without one cargo would build llama.cpp again. */
 export function useBuildCache(): void {
@@ -15,6 +18,10 @@ export function useBuildCache(): void {
 /** Builds the binding and `dist/`. `napiOptions` can be `--features vulkan`, for example. */
 export function compile(napiOptions: string[] = []): void {
   useBuildCache();
+  // CMake turns Metal on for every Mac. A second Metal backend beside the host's is likely to abort at exit.
+  if (process.platform === "darwin") process.env.GGML_METAL = /\bmetal\b/.test(napiOptions.join(" ")) ? "ON" : "OFF";
+  if (process.platform === "linux" && process.arch === "arm64")
+    process.env.CMAKE_PROJECT_INCLUDE = join(root, "scripts", "arm64.cmake");
   run("npx", ["napi", "build", "--esm", "--platform", "--release", ...napiOptions]);
 
   const features = output(process.execPath, [

@@ -15,17 +15,25 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        runner: [ubuntu-22.04, ubuntu-22.04-arm, macos-15, macos-15-intel, windows-2022]
+        include:
+          # A binary needs the glibc that it was built with, so Linux builds in an older container.
+          - {runner: ubuntu-24.04, container: "ubuntu:22.04"}
+          - {runner: ubuntu-24.04-arm, container: "ubuntu:22.04"}
+          - {runner: macos-15}
+          - {runner: macos-15-intel}
+          - {runner: windows-2022}
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     env:
       MACOSX_DEPLOYMENT_TARGET: "13.3"
     steps:
+      - if: matrix.container
+        run: apt-get update && apt-get install --yes build-essential cmake curl git libclang-dev
       - uses: actions/checkout@v4
       - uses: actions/setup-node@v4
         with:
           node-version: 20
-      - if: runner.os == 'Linux'
-        run: sudo apt-get update && sudo apt-get install --yes libclang-dev
+      - uses: dtolnay/rust-toolchain@stable
       - run: npm ci --ignore-scripts
       - run: npm run build
       - uses: actions/upload-artifact@v4
@@ -49,8 +57,10 @@ jobs:
     runs-on: ubuntu-24.04
     permissions:
       contents: read
-      # npm's trusted publishing, which must be set up for each of the six packages.
+      # npm's trusted publishing. It cannot create a package: docs/platforms.md says how to prepare the six.
       id-token: write
+    env:
+      npm_config_access: public
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-node@v4
