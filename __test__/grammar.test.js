@@ -103,5 +103,9 @@ test("a trigger that a backtracking search would not finish fires after a long t
 
 test("more sequence breakers than the limit are refused", () => {
   const breakers = Array.from({length: 200}, (_, at) => `b${at}`);
-  assert.throws(() => new SamplerChain().addDry(model, breakers), {code: "ERR_INVALID_ARGUMENT", message: /32/});
+  assert.throws(() => new SamplerChain().addDry(model, breakers), {code: "ERR_INVALID_ARGUMENT", message: /16/});
+  assert.throws(() => new SamplerChain().addDry(model, ["e".repeat(129)]), {
+    code: "ERR_INVALID_ARGUMENT",
+    message: /128/,
+  });
 });

@@ -105,3 +105,24 @@ test("a sibling does not wait for a draft to be used up, nor for a consumer that
   }
   assert.deepEqual(tokens, answer);
 });
+
+for (const name of ["llama", "hybrid"]) {
+  test(`a ${name} target takes its draft back while busy siblings never let the context rest`, async (t) => {
+    const answer = await continuation(await plainSequenceOf(t, tiny(name)), PROMPT, 12);
+    // The host's own strategies let long prompts keep even a plain sequence out.
+    const itemPrioritizationStrategy = ({items}) => items.map((item) => ({item, processAmount: 6}));
+    const context = await contextOf(t, tiny(name), {sequences: 4, batching: {itemPrioritizationStrategy}});
+    const tokenPredictor = new Oracle([[...PROMPT, ...answer]], {wrongEvery: 3});
+    const iterator = (await createSpeculativeSequence(context, {tokenPredictor})).evaluate(PROMPT);
+    const tokens = [(await iterator.next()).value, (await iterator.next()).value];
+
+    // Their prompts take 67 batches, and the host keeps its lock until its queue is empty.
+    let finished = 0;
+    const theirs = [1, 2, 3].map((salt) =>
+      take(context.getSequence().evaluate(noise(400, salt)), 1).then(() => finished++),
+    );
+    while (tokens.length < 12) tokens.push((await iterator.next()).value);
+    assert.deepEqual([tokens, finished], [answer, 0]);
+    await Promise.all(theirs);
+  });
+}

@@ -3,7 +3,7 @@ import {checkLoadOptions, checkObject, invalid} from "./checks.js";
 import {DraftSequence, type LoadDraftSequenceOptions} from "./draft/draft-sequence.js";
 import {checkDraftFits} from "./draft/source.js";
 import {codedError, disposedError, inUseError} from "./errors.js";
-import {missingInternals, SequenceInternals} from "./host/internals.js";
+import {missingInternals, SequenceInternals} from "./host/internals/sequence.js";
 import {checkKernelsOption, conflictError, ContextKernels, type KernelsOption, type Lease} from "./host/kernels.js";
 import {threadsOf} from "./host/threads.js";
 import {log} from "./logger.js";

@@ -4,7 +4,7 @@ import {randomInt} from "node:crypto";
 import type {SequenceEvaluateOptions, Token} from "node-llama-cpp";
 import type {Sampling, SamplingPenalty} from "../../index.js";
 import {checkFinite, checkNumber, checkObject, checkTokens, invalid, LARGEST_INT32, LARGEST_UINT32} from "../checks.js";
-import {biasesOf} from "../host/internals.js";
+import {biasesOf} from "../host/internals/model.js";
 import {checkOptions} from "../options.js";
 
 const OPTIONS = [

@@ -1,6 +1,6 @@
 import type {LlamaGrammarEvaluationState, LlamaModel, SequenceEvaluateOptions, Token} from "node-llama-cpp";
 import {invalid, isToken} from "../checks.js";
-import {canTestGrammars, grammarAccept, grammarAllows} from "./internals.js";
+import {canTestGrammars, grammarAccept, grammarAllows} from "./internals/model.js";
 import {vocabularySize} from "./vocabulary.js";
 
 export function checkGrammarOption(option: SequenceEvaluateOptions["grammarEvaluationState"]): void {

@@ -7,7 +7,7 @@ import {codedError, messageOf} from "../errors.js";
 import {log} from "../logger.js";
 import {native} from "../native.js";
 import {deviceOf} from "./device.js";
-import {nativeContextOf} from "./internals.js";
+import {nativeContextOf} from "./internals/context.js";
 
 /**
  * The releases of llama.cpp in node-llama-cpp 3.22.0 to 3.22.3. The hook tries what it can at run time, but it must

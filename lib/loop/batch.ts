@@ -1,5 +1,5 @@
 import {TokenMeter} from "node-llama-cpp";
-import type {SequenceInternals} from "../host/internals.js";
+import type {SequenceInternals} from "../host/internals/sequence.js";
 
 /**
  * One decode of the loop, as it passes through the context's batching.
@@ -24,12 +24,12 @@ export class Batch extends TokenMeter {
 
   /** Whether all of its logits are still there. They last until the context's next batch, its own second part included. */
   get isIntact(): boolean {
-    return this.#number === this.#host.batchCount;
+    return this.#number === this.#host.batches.count;
   }
 
   override useTokens(count: number, type: "input" | "output"): void {
-    this.#number ??= this.#host.batchCount + 1;
-    this.isShared ||= this.#host.queuedDecodes > 1;
+    this.#number ??= this.#host.batches.count + 1;
+    this.isShared ||= this.#host.batches.queuedDecodes > 1;
     this.#meter?.useTokens(count, type);
   }
 }

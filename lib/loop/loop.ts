@@ -1,7 +1,7 @@
 import type {ContextShiftOptions, LlamaContext, SequenceEvaluateOptions, Token, TokenPredictor} from "node-llama-cpp";
 import {isToken} from "../checks.js";
 import {GrammarCursor} from "../host/grammar.js";
-import type {Decode, GenerationOptions, Hooks, SequenceInternals} from "../host/internals.js";
+import type {Decode, GenerationOptions, Hooks, SequenceInternals} from "../host/internals/sequence.js";
 import {vocabularySize} from "../host/vocabulary.js";
 import {Batch} from "./batch.js";
 import {splitCallbacks} from "./callbacks.js";
@@ -105,7 +105,7 @@ export class VerificationLoop implements Hooks, LoopLink {
       draft.length > 0
         ? await this.#verifier.start(request, draft, batch)
         : await this.#host.decode({...request, meter: batch});
-    this.#wasShared = batch.isShared || this.#host.queuedDecodes > 0;
+    this.#wasShared = batch.isShared || this.#host.batches.queuedDecodes > 0;
     if (isRound && !this.#wasShared) this.observer?.verified(1 + draft.length, performance.now() - start);
     return result;
   }
@@ -134,7 +134,11 @@ export class VerificationLoop implements Hooks, LoopLink {
 
   #whyPause({fault, restingSteps}: Generation): string | undefined {
     if (fault !== undefined) return fault;
-    if (this.#wasShared || this.#host.queuedDecodes > 0 || (busyLoops.get(this.#host.sequence.context) ?? 0) > 1)
+    if (
+      this.#wasShared ||
+      this.#host.batches.queuedDecodes > 0 ||
+      (busyLoops.get(this.#host.sequence.context) ?? 0) > 1
+    )
       return "Other sequences are generating on this context, and batching them is faster than drafting.";
     if (restingSteps > 0) return "Other sequences have been decoding on this context in the middle of drafts.";
     return undefined;

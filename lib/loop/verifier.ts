@@ -1,5 +1,5 @@
 import {type Token, TokenMeter} from "node-llama-cpp";
-import type {Decode, Sampled, SequenceInternals} from "../host/internals.js";
+import type {Decode, Sampled, SequenceInternals} from "../host/internals/sequence.js";
 import type {Batch} from "./batch.js";
 import type {LoopLink} from "./link.js";
 
@@ -64,7 +64,7 @@ export class Verifier {
     const isIntact = () => this.#open?.batch.isIntact;
     if (!isIntact()) return undefined;
     return this.#exclusively(() =>
-      this.#host.betweenBatches(async () => {
+      this.#host.batches.between(async () => {
         if (!isIntact()) return undefined;
         // As in plain decoding, the token joins `contextTokens` only after the caller's functions have run.
         const {hidden} = this.#host;
@@ -117,12 +117,14 @@ export class Verifier {
     const {sequence} = this.#host;
     const start = performance.now();
     this.#open = undefined;
-    if (sequence.disposed || sequence.context.disposed) {
+    const kept = sequence.needsCheckpoints ? sequence.contextTokens : [];
+    try {
+      await this.#host.eraseHidden();
+    } catch (error) {
+      if (!sequence.disposed && !sequence.context.disposed) throw error;
       this.#host.hidden.length = 0;
       return;
     }
-    const kept = sequence.needsCheckpoints ? sequence.contextTokens : [];
-    await this.#host.eraseHidden();
     this.#host.tokensAhead = 0;
     const tokens = kept.slice(sequence.nextTokenIndex);
     if (tokens.length > 0)

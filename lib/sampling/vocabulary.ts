@@ -2,7 +2,7 @@ import type {LlamaModel} from "node-llama-cpp";
 import type {NativeVocabulary} from "../../index.js";
 import {invalid} from "../checks.js";
 import {DraftSequence} from "../draft/draft-sequence.js";
-import {modelFile} from "../host/internals.js";
+import {modelFile} from "../host/internals/model.js";
 import {native} from "../native.js";
 
 /** A model of node-llama-cpp, or a sequence from `loadDraftSequence`. Its file is read once, for the vocabulary alone. */

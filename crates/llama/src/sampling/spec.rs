@@ -11,9 +11,10 @@ use crate::{Error, Model, Result};
 
 /// The longest history of the penalty stages, which allocate it up front.
 const LONGEST_HISTORY: u32 = 1 << 22;
-/// The bounds of trigger patterns and sequence breakers. llama.cpp reads the whole vocabulary for each breaker.
-const LONGEST_TEXT: usize = 1 << 10;
-const MOST_TEXTS: usize = 32;
+/// Of trigger patterns, or of sequence breakers.
+const MOST_TEXTS: usize = 16;
+/// Of all breakers together. llama.cpp tokenizes the rest of a breaker for each token that ends with its start.
+const MOST_BREAKER_BYTES: usize = 128;
 /// Stands in for an infinite bias, with which probabilities would be NaN.
 const OVERWHELMING_BIAS: f32 = 1e4;
 
@@ -158,7 +159,7 @@ impl StageSpec {
                     sys::llama_sampler_init_penalties(0, history(last_tokens)?, repeat, frequency, presence)
                 }
                 Self::Dry { ref model, ref breakers, multiplier, base, allowed_length, last_tokens } => {
-                    check_texts("sequenceBreakers", breakers)?;
+                    check_texts("sequenceBreakers", breakers, MOST_BREAKER_BYTES)?;
                     let breakers: Vec<_> = breakers.iter().flat_map(|text| CString::new(text.as_str())).collect();
                     let mut pointers: Vec<_> = breakers.iter().map(|breaker| breaker.as_ptr()).collect();
                     let last_tokens = history(if last_tokens == 0 { model.train_context_size() } else { last_tokens })?;
@@ -220,9 +221,9 @@ pub(super) fn check_length(name: &'static str, text: &str, longest: usize) -> Re
     if text.contains('\0') { Err(Error::argument(name, "free of NUL characters", "not")) } else { Ok(()) }
 }
 
-pub(super) fn check_texts(name: &'static str, texts: &[String]) -> Result<()> {
+pub(super) fn check_texts(name: &'static str, texts: &[String], most_bytes: usize) -> Result<()> {
     if texts.len() > MOST_TEXTS {
         return Err(Error::argument(name, format!("at most {MOST_TEXTS} texts"), texts.len()));
     }
-    texts.iter().try_for_each(|text| check_length(name, text, LONGEST_TEXT))
+    check_length(name, &texts.concat(), most_bytes)
 }

@@ -12,6 +12,7 @@ use crate::{Error, Result};
 
 /// The most memory that the patterns may take in each of their compiled forms, which bounds the time to build those.
 const MOST_BYTES: usize = 1 << 20;
+const MOST_PATTERN_BYTES: usize = 1 << 13;
 
 pub struct Triggers {
     pub patterns: Vec<String>,
@@ -31,7 +32,7 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn new(Triggers { patterns, mut tokens }: Triggers) -> Result<Self> {
-        check_texts("patterns", &patterns)?;
+        check_texts("patterns", &patterns, MOST_PATTERN_BYTES)?;
         tokens.sort_unstable();
         // A token can end inside a character, so patterns match bytes.
         let syntax = syntax::Config::new().unicode(false).utf8(false);

@@ -1,17 +1,15 @@
-// The one door to node-llama-cpp's internals: no other file names a member with an underscore.
-// docs/host-internals.md says why each is needed.
+// The inside of a sequence, as the verification loop needs it.
 
 import type {
   ContextShiftOptions,
-  LlamaContext,
   LlamaContextSequence,
-  LlamaGrammarEvaluationState,
-  LlamaModel,
   SequenceEvaluateOptions,
   Token,
-  TokenBias,
   TokenMeter,
 } from "node-llama-cpp";
+import {Batches, missingForBatches} from "./context.js";
+import {lacking} from "./lacking.js";
+import {missingForGrammars} from "./model.js";
 
 /** What the host's sampler gives for a position: the token, alone or before its metadata. */
 export type Sampled = Token | [Token, ...unknown[]] | null | undefined;
@@ -84,20 +82,6 @@ interface Checkpoints {
   clearAllCheckpoints(): void;
 }
 
-interface ContextMembers {
-  _ctx: NativeMethods;
-  _queuedDecodes: unknown[];
-  _backendContextDisposeGuard: {createPreventDisposalHandle(): {dispose(): void}};
-  _loraAdapters?: Set<unknown>;
-}
-
-interface GrammarFunctions {
-  canBeNextTokenForGrammarEvaluationState(state: unknown, token: Token): boolean;
-  acceptGrammarEvaluationStateToken(state: unknown, token: Token): void;
-}
-
-type NativeMethods = Record<"decodeBatch" | "dispose", () => unknown>;
-
 const WHOLE_CACHE = [
   "_eraseContextTokenRanges",
   "_takeNamedCheckpoint",
@@ -107,36 +91,6 @@ const WHOLE_CACHE = [
   "saveStateToFile",
   "loadStateFromFile",
 ] as const;
-
-/** Changes this one object, never its prototype. */
-function wrap(owner: NativeMethods, name: keyof NativeMethods, around: (call: () => unknown) => unknown): void {
-  const method = owner[name];
-  const value = () => around(() => method.call(owner));
-  Object.defineProperty(owner, name, {value, configurable: true, writable: true});
-}
-
-const batchCounters = new WeakMap<NativeMethods, {count: number}>();
-
-function batchCounterOf(context: NativeMethods): {count: number} {
-  const counter = batchCounters.get(context) ?? {count: 0};
-  if (!batchCounters.has(context)) wrap(context, "decodeBatch", (decode) => (counter.count++, decode()));
-  batchCounters.set(context, counter);
-  return counter;
-}
-
-function lacking(owner: unknown, type: string, names: readonly string[]): string[] {
-  return names.filter((name) => typeof (owner as Record<string, unknown> | undefined)?.[name] !== type);
-}
-
-function grammarFunctions(model: LlamaModel): GrammarFunctions {
-  return (model.llama as unknown as {_bindings?: {AddonSampler: GrammarFunctions}})._bindings
-    ?.AddonSampler as GrammarFunctions;
-}
-
-function missingForGrammars(model: LlamaModel): string[] {
-  const names = ["canBeNextTokenForGrammarEvaluationState", "acceptGrammarEvaluationStateToken"];
-  return lacking(grammarFunctions(model), "function", names);
-}
 
 /** The names that the verification loop needs and this version of the host lacks. */
 export function missingInternals(sequence: LlamaContextSequence): string[] {
@@ -151,10 +105,9 @@ export function missingInternals(sequence: LlamaContextSequence): string[] {
     ...lacking(sequence, "function", ["_evaluate", "_speculativeEvaluate", "_decodeTokens", ...WHOLE_CACHE]),
     ...lacking(sequence, "object", ["_loadedTokenPredictions", "_checkpointOptions"]),
     ...lacking(checkpoints, "function", ["getLastNamedCheckpointIndex", "clearAllCheckpoints"]),
-    ...lacking((sequence.context as unknown as ContextMembers)._ctx, "function", ["decodeBatch"]),
     ...lacking(sequence, "boolean", ["_resetTokenPredictor"]),
     ...lacking(sequence, "number", counters),
-    ...lacking(sequence.context, "object", ["_queuedDecodes", "_backendContextDisposeGuard"]),
+    ...missingForBatches(sequence.context),
     ...missingForGrammars(sequence.model),
   ];
 }
@@ -163,20 +116,17 @@ export function missingInternals(sequence: LlamaContextSequence): string[] {
 export class SequenceInternals {
   /** How many more tokens the cache holds than it would in plain decoding. */
   tokensAhead = 0;
-  readonly #batches: {count: number};
-  /** The sequence as it takes a draft back. A recurrent state gets a checkpoint of its own, which no other call sees. */
+  readonly batches: Batches;
   readonly #forDrafts: SequenceMembers;
   readonly #members: SequenceMembers;
-  readonly #context: ContextMembers;
   readonly #original: Pick<SequenceMembers, "_decodeTokens" | "_eraseContextTokenRanges" | "_takeNamedCheckpoint">;
 
   constructor(readonly sequence: LlamaContextSequence) {
     this.#members = sequence as unknown as SequenceMembers;
-    this.#context = sequence.context as unknown as ContextMembers;
     const {_decodeTokens, _eraseContextTokenRanges, _takeNamedCheckpoint} = this.#members;
     this.#original = {_decodeTokens, _eraseContextTokenRanges, _takeNamedCheckpoint};
-    this.#batches = batchCounterOf(this.#context._ctx);
-    this.#forDrafts = this.isRecurrent ? withOwnCheckpoints(sequence) : this.#members;
+    this.batches = Batches.of(sequence);
+    this.#forDrafts = viewForDrafts(sequence, this.isRecurrent);
   }
 
   /** Whether part of the model's state cannot be cut, only restored. */
@@ -220,16 +170,6 @@ export class SequenceInternals {
     this.#members._resetTokenPredictor = value;
   }
 
-  /** The decodes of all sequences of the context that wait for a batch. */
-  get queuedDecodes(): number {
-    return this.#context._queuedDecodes.length;
-  }
-
-  /** The batches that the context has started. */
-  get batchCount(): number {
-    return this.#batches.count;
-  }
-
   /** The length of the state at which the host will next take a checkpoint by itself. */
   get nextCheckpointLength(): number {
     const {_checkpoints: checkpoints, _checkpointOptions: options} = this.#members;
@@ -250,31 +190,15 @@ export class SequenceInternals {
       skipLock: true,
       avoidEvaluation: true,
     };
-    await this.#original._eraseContextTokenRanges.call(
-      this.#forDrafts,
-      [{start, end: start + this.hidden.length}],
-      options,
-    );
+    const ranges = [{start, end: start + this.hidden.length}];
+    await this.batches.between(() => this.#original._eraseContextTokenRanges.call(this.#forDrafts, ranges, options));
   }
 
   /** Lets `eraseHidden` take a recurrent state back to where it is now. */
   async takeCheckpoint(): Promise<void> {
     if (!this.isRecurrent) return;
     this.#forDrafts._checkpoints.clearAllCheckpoints();
-    await this.#original._takeNamedCheckpoint.call(this.#forDrafts, "speculative", 1);
-  }
-
-  /** Runs `action` while the context starts no batch and cannot be freed. */
-  async betweenBatches<T>(action: () => Promise<T>): Promise<T | undefined> {
-    let result: T | undefined;
-    const locked = async () => {
-      const handle = this.#context._backendContextDisposeGuard.createPreventDisposalHandle();
-      result = await action().finally(() => handle.dispose());
-    };
-    // The host does not export its lock. This method takes it, and then only calls `_takeCheckpoint`.
-    const stand = {needsCheckpoints: true, _context: this.#context, _takeCheckpoint: locked};
-    await this.#original._takeNamedCheckpoint.call(stand);
-    return result;
+    await this.batches.between(() => this.#original._takeNamedCheckpoint.call(this.#forDrafts, "speculative", 1));
   }
 
   countValidated(): void {
@@ -292,65 +216,17 @@ export class SequenceInternals {
   }
 }
 
-function withOwnCheckpoints(sequence: LlamaContextSequence): SequenceMembers {
+/**
+ * The sequence as it takes a draft back, between batches. Its context is another object, whose lock is free. A recurrent
+ * state gets a checkpoint that no other call sees.
+ */
+function viewForDrafts(sequence: LlamaContextSequence, isRecurrent: boolean): SequenceMembers {
   const members = sequence as unknown as SequenceMembers;
-  const checkpoints = new (members._checkpoints.constructor as new () => Checkpoints)();
-  sequence.onDispose.createOnceListener(() => checkpoints.clearAllCheckpoints());
-  const own: Record<PropertyKey, unknown> = {__proto__: null, _checkpoints: checkpoints, _checkpointOptions: {}};
-  return new Proxy(members, {get: (target, name) => own[name] ?? Reflect.get(target, name)});
-}
-
-/** The native objects behind a context. */
-export interface NativeContext {
-  context: object;
-  model: object;
-  /** No batch of the context is running at either call. */
-  watch(listeners: {beforeBatch(): void; afterFree(): void}): void;
-}
-
-/** Absent if they are not of the host's own classes, or may be freed. */
-export function nativeContextOf(owner: LlamaContext): NativeContext | undefined {
-  const {_ctx: context} = owner as unknown as {_ctx?: NativeMethods};
-  const {_model: model} = owner.model as unknown as {_model?: object};
-  const {_bindings: classes} = owner.model.llama as unknown as {_bindings?: Record<string, {prototype: unknown}>};
-  const isOf = (name: string, value: unknown) => Object.getPrototypeOf(value ?? {}) === classes?.[name]?.prototype;
-  if (owner.disposed || !context || !model || !isOf("AddonContext", context) || !isOf("AddonModel", model)) return;
-  if (lacking(context, "function", ["decodeBatch", "dispose"]).length > 0) return;
-
-  const watch: NativeContext["watch"] = ({beforeBatch, afterFree}) => {
-    wrap(context, "decodeBatch", (decode) => (beforeBatch(), decode()));
-    wrap(context, "dispose", (dispose) => Promise.resolve(dispose()).then(afterFree));
-  };
-  return {context, model, watch};
-}
-
-export function canTestGrammars(model: LlamaModel): boolean {
-  return missingForGrammars(model).length === 0;
-}
-
-function nativeState(state: LlamaGrammarEvaluationState): unknown {
-  return (state as unknown as {_state: unknown})._state;
-}
-
-/** `token` must be in the model's vocabulary, or the process ends. */
-export function grammarAllows(model: LlamaModel, state: LlamaGrammarEvaluationState, token: Token): boolean {
-  return grammarFunctions(model).canBeNextTokenForGrammarEvaluationState(nativeState(state), token);
-}
-
-/** `token` must be allowed and no end token, or the process ends. */
-export function grammarAccept(model: LlamaModel, state: LlamaGrammarEvaluationState, token: Token): void {
-  grammarFunctions(model).acceptGrammarEvaluationStateToken(nativeState(state), token);
-}
-
-export function biasesOf(tokenBias: TokenBias): [Token, number][] {
-  return [...((tokenBias as unknown as {_biases?: Map<Token, number>})._biases ?? [])];
-}
-
-/** The public path may be relative to a folder that the process has left. */
-export function modelFile(model: LlamaModel): string | undefined {
-  return (model as unknown as {_modelPath?: string})._modelPath;
-}
-
-export function mayHaveLora(context: LlamaContext): boolean {
-  return (context as unknown as ContextMembers)._loraAdapters?.size !== 0;
+  const own = new Map<PropertyKey, unknown>([["_context", Object.create(sequence.context)]]);
+  if (isRecurrent) {
+    const checkpoints = new (members._checkpoints.constructor as new () => Checkpoints)();
+    sequence.onDispose.createOnceListener(() => checkpoints.clearAllCheckpoints());
+    own.set("_checkpoints", checkpoints).set("_checkpointOptions", {});
+  }
+  return new Proxy(members, {get: (target, name) => own.get(name) ?? Reflect.get(target, name)});
 }
