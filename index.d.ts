@@ -27,6 +27,30 @@ export declare class NativeChain {
   clear(): void
 }
 
+export declare class NativeDraftContext {
+  constructor()
+  load(options: LoadOptions, onProgress: (fraction: number) => void): Promise<LoadedModel>
+  /** Evaluates a few tokens, takes some back and, if asked, cuts some out of the middle: all that drafting does. */
+  exercise(shifts: boolean): void
+  /** Cancels a load, and resolves when the memory is free. */
+  dispose(): Promise<void>
+}
+
+/** It ends when it and all its sequences and models have been collected. */
+export declare class NativeEngine {
+  constructor(info?: TargetInfo | undefined | null, texts?: TokenTexts | undefined | null)
+  /** The model runs in `context`, or else through `listener`. Rejects if its tokens cannot become the target's. */
+  addModel(info: ModelInfo, texts: TokenTexts, context: NativeDraftContext | undefined, listener: (question: Question, responder: Responder) => void): Promise<NativeModel>
+  /** `sampler` is copied as it is now. */
+  open(config: EngineConfig, listener: (question: Question, responder: Responder) => void, sampler?: NativeChain, memory?: NativeMemory): NativeSequence
+  /** Has a reply for each member, or none at all when the thread ends. */
+  predict(members: Array<PassMember>): Promise<DraftReply[]>
+  /** Each member is a lane and its number of tokens. */
+  verified(members: Array<[number, number]>, ms: number): void
+  checkpointed(ms: number): void
+  rolledBack(ms: number): void
+}
+
 /** It must live until its context is freed or unreachable. */
 export declare class NativeKernels {
   /** The instruction set. */
@@ -37,41 +61,47 @@ export declare class NativeKernels {
   constructor(context: object, model: object, batchSize: number, sequences: number)
   /** Only for the moment before the context decodes a batch. */
   prepare(isOn: boolean): void
+  /**
+   * The top token and its probability after a token of the latest batch. Only for one that has logits, and only
+   * between batches.
+   */
+  topToken(index: number): [number, number] | null
   /** Ends the threads. Only for a context that has been freed. */
   close(): void
 }
 
-export declare class NativePredictor {
-  /** `sampler` is copied as it is now. */
-  constructor(config: EngineConfig, listener: (question: Question, responder: Responder) => void, sampler?: NativeChain)
-  /** Forgets the text, the timings and the model. */
-  setTarget(target: TargetInfo): void
-  /** Without a sequence, the model's work goes to the listener. */
-  setModel(model: ModelInfo, sequence?: NativeSequence | undefined | null): void
+export declare class NativeMemory {
+  constructor(bytes: number, path?: string | undefined | null)
+  open(): Promise<void>
+  add(text: string): Promise<void>
+  clear(): Promise<void>
+  close(): Promise<void>
+}
+
+/** A draft model's place in an engine. */
+export declare class NativeModel {
+  get fit(): 'same' | 'near' | 'text'
+}
+
+/** A predictor's place in an engine. */
+export declare class NativeSequence {
+  readonly id: number
+  /** Its rounds wait for `setModel`. */
+  expectModel(): void
+  setModel(model?: NativeModel | undefined | null): void
   setSampling(sampling: Sampling): void
+  setPriority(priority: number): void
   setPredictedOutput(tokens: Uint32Array): void
   setInput(tokens: Uint32Array): void
   forgetHistory(): void
-  reset(tokens: Uint32Array, priority: number): void
-  makeRepeatable(cached: number): void
-  prefill(targetBacklog: number): Promise<unknown>
+  reset(tokens: Uint32Array, cached: number, isRepeatable: boolean): void
   push(tokens: Uint32Array): void
-  predict(demand?: LoopDemand | undefined | null): Promise<DraftedToken[]>
+  /** Each is a refuted token, the target's top token after it, and that one's probability. */
+  hearCandidates(ranked: Array<[number, number, number]>): void
   stop(untilExhausted: boolean): void
-  verified(size: number, ms: number): void
-  rolledBack(ms: number): void
-  report(): EngineReport
-  /** Ends the job that is running, and settles all promises. */
-  dispose(): void
-}
-
-export declare class NativeSequence {
-  constructor()
-  load(options: LoadOptions, onProgress: (fraction: number) => void): Promise<LoadedModel>
-  /** Evaluates a few tokens, takes some back and, if asked, cuts some out of the middle: all that drafting does. */
-  exercise(shifts: boolean): void
-  /** Cancels a load, and resolves when the memory is free. */
-  dispose(): Promise<void>
+  end(length: number): void
+  /** Ends a job that is running for it alone, and settles its promises. */
+  close(): void
 }
 
 export declare class NativeVocabulary {
@@ -80,8 +110,14 @@ export declare class NativeVocabulary {
 
 /** Takes the answer to one question. */
 export declare class Responder {
-  answer(numbers: Array<number>, rows: Array<Columns>): void
+  answer(response: Response): void
   fail(message: string): void
+}
+
+/** The first use indexes it, which is never on the JavaScript thread. */
+export declare class TokenTexts {
+  /** The texts are separated by NUL: one string crosses much faster than 150,000. */
+  constructor(kind: string, texts: string, types: Uint8Array)
 }
 
 export interface Applied {
@@ -107,22 +143,25 @@ export interface Columns {
   sorted: boolean
 }
 
-export interface Counts {
-  drafted: number
-  accepted: number
-}
-
-export interface DeviceInfo {
-  /** `gpu`, `host`, or the instruction set of our kernels. */
-  name: string
-  bytesPerWeight: number
-}
-
 export interface DraftedToken {
   token: number
-  source: 'model' | 'retrieval' | 'predictedOutput'
+  source: string
   probability: number
 }
+
+export interface DraftReply {
+  tokens: Array<DraftedToken>
+  /** The length to fill the draft up to, so that it does not split a batch. */
+  padded: number
+  /** The draft model's work since the sequence's latest reply. */
+  draftingMs: number
+  draftModelTokens: number
+  /** Why its model is out of use until the next reset. */
+  fault?: string
+}
+
+/** The names under which drafted tokens are counted. */
+export declare function draftSources(): Array<string>
 
 export interface EngineConfig {
   minTokens: number
@@ -133,17 +172,33 @@ export interface EngineConfig {
   ngramSize?: number
 }
 
-export interface EngineReport {
-  rounds: number
-  emptyRounds: number
-  total: Counts
-  byPosition: Array<Counts>
-  model: Counts
-  retrieval: Counts
-  predictedOutput: Counts
-  draftingMs: number
-  verifyingMs: number
-  fault?: string
+/** The model goes on with its own top token from the first output at which that is not the next of the tokens. */
+export interface HostFollow {
+  outputs: number
+  leastReach: number
+  leastConfidence: number
+}
+
+export interface HostReply {
+  rows: Array<Columns>
+  /** If it went on by itself, the tokens between the rows. */
+  followed?: Array<number>
+  /** The tokens that it evaluated, and in how many steps. */
+  tokens: number
+  steps: number
+}
+
+/** A [`Request`] to a model on the host. */
+export interface HostRequest {
+  slot: number
+  tokens: Uint32Array
+  real: number
+  outputs: number
+  /** A start and an end for each cut. */
+  erased: Array<[number, number]>
+  needsAllLogits: boolean
+  follow?: HostFollow
+  favoured: Array<number>
 }
 
 export interface LoadedModel {
@@ -151,11 +206,14 @@ export interface LoadedModel {
   gpuLayers: number
   parameters: number
   bytes: number
-  vocabulary: ModelVocabulary
+  canShift: boolean
+  texts: TokenTexts
 }
 
 export interface LoadOptions {
   path: string
+  /** The sequences that it has a cache for. */
+  slots: number
   /** Lowered to what the model was trained with. */
   contextSize: number
   batchSize: number
@@ -164,28 +222,35 @@ export interface LoadOptions {
   canShift: boolean
 }
 
-export interface LoopDemand {
-  room: number
-  usable: number
-}
-
 export interface ModelInfo {
-  threads: number
+  placement: PlacementInfo
+  slots: number
   capacity: number
   batchSize: number
-  sizeRatio: number
-  ownCompute: boolean
-  device: DeviceInfo
+  canShift: boolean
+  /** Whether its caches are ours, and not the user's. */
+  isPrivate: boolean
 }
 
-export interface ModelVocabulary {
-  kind: string
-  bos?: number
-  eos?: number
-  addsBos: boolean
-  addsEos: boolean
-  /** Separated by NUL: one string crosses to JavaScript much faster than 150,000. */
-  texts: string
+export type PassDemand =
+  | { kind: 'Everything' }
+  | { kind: 'Loop'; room: number; usable: number }
+  | { kind: 'Prompt'; size: number; unread: number }
+
+export interface PassMember {
+  sequence?: number
+  lane: number
+  demand: PassDemand
+}
+
+export interface PlacementInfo {
+  usesCpu: boolean
+  usesGpu: boolean
+  /** The instruction set of our kernels, or `host`. */
+  kernels: string
+  threads: number
+  parameters: number
+  bytes: number
 }
 
 /** A stage that needs no vocabulary. */
@@ -207,9 +272,16 @@ export type PlainStage =
 
 export type Question =
   | { kind: 'Shift'; tokens: Uint32Array; excess: number }
-  | { kind: 'Evaluate'; tokens: Uint32Array; outputs: number; erased: Array<[number, number]>; priority: number }
+  | { kind: 'Evaluate'; requests: Array<HostRequest>; priority: number }
   | { kind: 'Allowed'; drafted: Array<number>; tokens: Array<number> }
   | { kind: 'Custom'; index: number; answer: Uint32Array; columns: Columns }
+
+/** The answer to the question of the same kind. */
+export type Response =
+  | { kind: 'Shift'; ranges: Array<[number, number]> }
+  | { kind: 'Evaluate'; replies: Array<HostReply> }
+  | { kind: 'Allowed'; tokens: Array<number> }
+  | { kind: 'Custom'; columns: Columns }
 
 export interface Sampling {
   temperature: number
@@ -245,9 +317,10 @@ export declare function startLogging(listener: (level: 'error' | 'warn' | 'debug
 export declare function stopLogging(): void
 
 export interface TargetInfo {
-  vocabularySize: number
+  placement: PlacementInfo
+  /** The cores that are worth computing on. */
+  cores: number
   endTokens: Array<number>
-  device: DeviceInfo
   isRecurrent: boolean
 }
 

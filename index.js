@@ -780,14 +780,19 @@ if (
   }
 }
 
-const { NativeChain, NativeKernels, NativePredictor, NativeSequence, NativeVocabulary, Responder, buildInfo, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
+const { NativeChain, NativeDraftContext, NativeEngine, NativeKernels, NativeMemory, NativeModel, NativeSequence, NativeVocabulary, Responder, TokenTexts, buildInfo, draftSources, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
 export { NativeChain }
+export { NativeDraftContext }
+export { NativeEngine }
 export { NativeKernels }
-export { NativePredictor }
+export { NativeMemory }
+export { NativeModel }
 export { NativeSequence }
 export { NativeVocabulary }
 export { Responder }
+export { TokenTexts }
 export { buildInfo }
+export { draftSources }
 export { shutDown }
 export { shutDownWithThread }
 export { startLogging }

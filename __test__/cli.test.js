@@ -1,9 +1,12 @@
 import assert from "node:assert/strict";
+import {once} from "node:events";
 import {readFileSync, writeFileSync} from "node:fs";
+import {createServer} from "node:http";
 import {join} from "node:path";
+import {json} from "node:stream/consumers";
 import {test} from "node:test";
 import {summarize} from "../dist/bench/summary.js";
-import {DRAFT, scratchFolder, SMALL, tiny} from "./support/models.js";
+import {DRAFT, GPT2, scratchFolder, SMALL, tiny} from "./support/models.js";
 import {inCheckout, runNode} from "./support/process.js";
 
 const MAIN = inCheckout("dist/cli/main.js");
@@ -38,7 +41,13 @@ test("a mistake gives one clear line and exit code 1", async (t) => {
     [["bench", RANDOM, "--arms", "drop-in"], /needs a draft model/],
     [["bench", RANDOM, "--prompts", fileWith(t, '{"turns": ["a"]}\r\n\r\n{"turns": 3}')], /Line 3 of/],
     [["bench", RANDOM, "--prompts", fileWith(t, Buffer.from('\uFEFF{"turns": ["a"]}', "utf16le"))], /UTF-8/],
-    [["check", RANDOM, tiny("renamed")], /token 9 is/],
+    [["check", RANDOM, tiny("unreadable")], /draft's tokens cannot be read as text/],
+    [
+      ["bench", RANDOM, "--prompts", fileWith(t, "Hi\n" + "word ".repeat(3000))],
+      /line 2 has 30\d\d tokens.+--context-size/,
+    ],
+    [["bench", RANDOM, "--server", "localhost:8080"], /--server must be a URL/],
+    [["chat", RANDOM, "--memory", fileWith(t, "text")], /not a draft memory/],
   ]) {
     const {code, stdout, stderr} = await foretoken(parameters);
     const lines = stderr.split("\n").filter((line) => line !== "" && !line.startsWith("Loading"));
@@ -80,10 +89,46 @@ test("Ctrl-C ends a piped chat with the usual code", async () => {
   assert.equal(code, 130);
 });
 
-test("check says that the pair fits, gives three speeds and prints the code", async () => {
-  const {code, stdout} = await foretoken(["check", RANDOM, DRAFT]);
+test("check says how each draft fits, ranks them with no draft model among them, and prints the code", async () => {
+  const {code, stdout} = await foretoken(["check", RANDOM, DRAFT, tiny("renamed"), GPT2, tiny("lora")]);
   assert.equal(code, 0);
-  assert.match(stdout, /^Compatible.+Plain decoding.+Draft model.+await createSpeculativeSequence\(context/s);
+  assert.match(stdout, /^Compatible.+the same vocabulary.+nearly the same.+another tokenizer.+Left out.+LoRA/s);
+  const ranks = [...stdout.matchAll(/^ +\d\. (.+?) +([\d.]+) tokens\/s/gm)];
+  const speeds = ranks.map((rank) => Number(rank[2]));
+  assert.deepEqual([speeds.length, speeds], [5, speeds.toSorted((a, b) => b - a)]);
+  assert.ok(ranks.some((rank) => rank[1] === "No draft model"));
+  assert.match(stdout, /await createSpeculativeSequence\(context/);
+});
+
+test("chat and bench draft from a memory that an earlier run has filled", async (t) => {
+  const options = [SMALL, "--memory", join(scratchFolder(t), "memory"), "--max-tokens", "30"];
+  const input = "Why is the sea salty?";
+  const accepted = async () =>
+    Number(/(\d+) of/.exec((await foretoken(["chat", ...options], {input})).stderr)?.[1] ?? 0);
+  const [first, second] = [await accepted(), await accepted()];
+  assert.ok(second > first + 10, `${first}, then ${second}`);
+  const {stdout} = await foretoken(["bench", ...options, "--arms", "plain", "--prompts", fileWith(t, input), "--json"]);
+  assert.ok(JSON.parse(stdout).samples[1].accepted > first + 10);
+});
+
+test("bench times a running server, and says so if that speaks another protocol", async (t) => {
+  const requests = [];
+  const server = createServer(async (request, response) => {
+    requests.push({url: request.url, key: request.headers.authorization, ...(await json(request))});
+    const timings = {prompt_ms: 5, predicted_n: 5, predicted_ms: 1000};
+    response.end(request.url === "/completion" ? JSON.stringify({content: "", timings}) : "<html>");
+  }).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  t.after(() => server.close());
+  const options = ["--prompts", fileWith(t, "Hi"), "--arms", "plain", "--max-tokens", "5"];
+  const bench = (path) =>
+    foretoken(["bench", RANDOM, ...options, "--server", `http://127.0.0.1:${server.address().port}${path}`], {
+      env: {LLAMA_API_KEY: "secret"},
+    });
+  assert.match((await bench("")).stdout, /Server at 127.+ 4\.0 /);
+  const [{url, key, n_predict, cache_prompt}] = requests;
+  assert.deepEqual([url, key, n_predict, cache_prompt], ["/completion", "Bearer secret", 5, false]);
+  assert.match((await bench("/other")).stderr, /does not answer as llama-server does/);
 });
 
 test("bench runs every arm on a file with a BOM, CRLF and blank lines, and draws a chart", async (t) => {

@@ -1,12 +1,17 @@
 // Loading draft models, and choosing where they run.
 
 import assert from "node:assert/strict";
-import {copyFileSync, mkdirSync} from "node:fs";
+import {once} from "node:events";
+import {copyFileSync, mkdirSync, readFileSync} from "node:fs";
+import {createServer} from "node:http";
 import {join} from "node:path";
 import {test} from "node:test";
+import {pathToFileURL} from "node:url";
 import {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence, setLogger} from "foretoken";
+import {InsufficientMemoryError} from "node-llama-cpp";
 import {continuation, noise} from "./support/generate.js";
 import {contextOf, DRAFT, llama, modelOf, plainSequenceOf, scratchFolder, sequenceOf, tiny} from "./support/models.js";
+import {runNode} from "./support/process.js";
 
 const PROMPT = noise(12);
 
@@ -15,18 +20,6 @@ async function draftOn(draftSequence, targetSequence) {
   await predictor.reset({targetSequence, stateTokens: PROMPT});
   return [await predictor.predictTokens(), predictor.stats.backend];
 }
-
-test("a vocabulary that differs in one token is refused as soon as both models are known", async (t) => {
-  const context = await contextOf(t, tiny("llama"));
-  const error = {
-    code: "ERR_VOCABULARY_MISMATCH",
-    message: /token 9 is "<issue_comment>" in the target and "<other>" in the draft/,
-  };
-  await assert.rejects(createSpeculativeSequence(context, {draftModelPath: tiny("renamed")}), error);
-  const tokenPredictor = new DraftSequenceTokenPredictor(await sequenceOf(t, tiny("renamed")));
-  await assert.rejects(createSpeculativeSequence(context, {tokenPredictor}), error);
-  await assert.rejects(tokenPredictor.reset({targetSequence: context.getSequence(), stateTokens: PROMPT}), error);
-});
 
 test("relative, spaced, non-ASCII and split paths load, also when the process changes folder", async (t) => {
   const [target, start, folder] = [await sequenceOf(t, tiny("llama")), process.cwd(), scratchFolder(t)];
@@ -67,24 +60,91 @@ test("an architecture that only the host has runs there, also from draftModelPat
   assert.deepEqual(await draftOn(sequence.tokenPredictor.draftSequence, await sequenceOf(t, tiny("llama"))), expected);
 });
 
-test("beside a target on a GPU, the draft is loaded by the target's llama, once for all sequences", async (t) => {
+/** Only what foretoken is told about the device is faked. */
+async function asIfOnGpu(t) {
   const model = await modelOf(tiny("llama"));
   const context = await contextOf(t, model, {sequences: 2});
-  // Only what foretoken is told about the device is faked.
   t.mock.getter(model, "gpuLayers", () => 3);
   const loadModel = t.mock.fn((options) => model._llama.loadModel(options));
   const onGpu = Object.create(model._llama, {gpu: {value: "metal"}, loadModel: {value: loadModel}});
   t.mock.getter(model, "llama", () => onGpu);
+  return {context, loadModel};
+}
 
+test("beside a target on a GPU, the draft is loaded by the target's llama, once for all sequences", async (t) => {
+  const {context, loadModel} = await asIfOnGpu(t);
   for (let count = 0; count < 2; count++) {
     const sequence = await createSpeculativeSequence(context, {draftModelPath: tiny("padded")});
     await continuation(sequence, PROMPT, 2);
     assert.equal(sequence.tokenPredictor.stats.backend, "host");
   }
   assert.deepEqual(
-    loadModel.mock.calls.map((call) => call.arguments[0]),
-    [{modelPath: tiny("padded"), gpuLayers: "auto"}],
+    loadModel.mock.calls.map(({arguments: [options]}) => [options.modelPath, options.gpuLayers]),
+    [[tiny("padded"), "max"]],
   );
+});
+
+test("a draft that finds no VRAM is reported as that, and its move is tried again", async (t) => {
+  const {context, loadModel} = await asIfOnGpu(t);
+  const fail = () =>
+    loadModel.mock.mockImplementationOnce(() => Promise.reject(new InsufficientMemoryError("no room")));
+  const error = {code: "ERR_OUT_OF_VRAM", message: /no room.+contextSize/};
+  fail();
+  await assert.rejects(createSpeculativeSequence(context, {draftModelPath: tiny("padded")}), error);
+
+  const draft = await loadDraftSequence({modelPath: tiny("padded")});
+  t.after(() => draft.dispose());
+  const [predictor, targetSequence] = [
+    new DraftSequenceTokenPredictor(draft, {minConfidence: 0}),
+    context.getSequence(),
+  ];
+  fail();
+  await predictor.reset({targetSequence, stateTokens: PROMPT});
+  assert.match(predictor.stats.offReason, /VRAM/);
+  assert.deepEqual([await predictor.predictTokens(), predictor.stats.backend], [[], undefined]);
+  await predictor.reset({targetSequence, stateTokens: PROMPT});
+  assert.deepEqual([(await predictor.predictTokens()).length, predictor.stats.backend], [16, "host"]);
+});
+
+test("signal and onLoadProgress reach the load on a GPU", async (t) => {
+  const {context, loadModel} = await asIfOnGpu(t);
+  const controller = new AbortController();
+  const onLoadProgress = () => loadModel.mock.callCount() === 1 && controller.abort(new Error("enough"));
+  const loading = createSpeculativeSequence(context, {
+    draftModelPath: DRAFT,
+    signal: controller.signal,
+    onLoadProgress,
+  });
+  // Another caller, who has waited for that load, makes its own.
+  const other = createSpeculativeSequence(context, {draftModelPath: DRAFT});
+  await assert.rejects(loading, /enough/);
+  await continuation(await other, PROMPT, 2);
+  assert.equal((await other).tokenPredictor.stats.backend, "host");
+});
+
+test("a draft model is given by a file URL, or by a URI that is downloaded", async (t) => {
+  const server = createServer((request, response) => {
+    const bytes = readFileSync(tiny("llama"));
+    if (request.url.includes("missing")) return response.writeHead(404).end();
+    response.writeHead(200, {"content-length": bytes.length}).end(request.method === "HEAD" ? undefined : bytes);
+  }).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  t.after(() => server.close().closeAllConnections());
+  const context = await contextOf(t, tiny("llama"), {sequences: 3});
+  const url = pathToFileURL(tiny("llama"));
+  const drafts = [];
+  for (const draftModelPath of [url, url.href, tiny("llama")])
+    drafts.push((await createSpeculativeSequence(context, {draftModelPath})).tokenPredictor.draftSequence);
+  assert.equal(new Set(drafts).size, 1);
+
+  // The host downloads into the user's home.
+  const env = {HOME: scratchFolder(t)};
+  const load = `const {loadDraftSequence} = await import("foretoken");
+    console.log(await loadDraftSequence({modelPath: process.argv[1]}).then((it) => it.modelPath, (it) => it.code));`;
+  const run = (name) =>
+    runNode(["--input-type=module", "-e", load, `http://127.0.0.1:${server.address().port}/${name}.gguf`], {env});
+  assert.ok((await run("draft")).stdout.startsWith(env.HOME));
+  assert.equal((await run("missing")).stdout, "ERR_BAD_MODEL_FILE\n");
 });
 
 test("sequences of one file share its weights, and llama.cpp's log reaches the logger", async (t) => {

@@ -287,7 +287,7 @@ for (const [backend, open] of Object.entries(BACKENDS)) {
           await take(sequence.evaluate(prompt), 12),
           await continuation(await plainSequenceOf(t, model), prompt, 12),
         );
-        assert.equal(tokenPredictor.stats.drafted > 0, target === "padded");
+        assert.ok(tokenPredictor.stats.accepted > 0);
       }
     });
 

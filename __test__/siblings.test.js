@@ -1,33 +1,10 @@
-// A speculative sequence beside others of the same context.
+// A speculative sequence beside plain ones of the same context.
 
 import assert from "node:assert/strict";
 import {test} from "node:test";
 import {createSpeculativeSequence} from "foretoken";
 import {continuation, noise, Oracle, PROMPT, take, withKnownAnswer} from "./support/generate.js";
-import {contextOf, DRAFT, onOurKernels, plainSequenceOf, tiny} from "./support/models.js";
-
-test("eight generations on one context each get their own text, and are batched as without drafts", async (t) => {
-  const prompts = Array.from({length: 8}, (_, salt) => noise(10, salt));
-  const runAll = async (open) => {
-    let [batches, emptyBatches] = [0, 0];
-    // The host starts a batch while some sequences are still microtasks away from joining it, which makes the
-    // count random. Empty batches let those arrive, but not one that waits for a draft.
-    const itemPrioritizationStrategy = ({items}) => {
-      if (items.length < prompts.length && ++emptyBatches < 200) return [];
-      [batches, emptyBatches] = [batches + 1, 0];
-      return items.map((item) => ({item, processAmount: item.tokens.length}));
-    };
-    const context = await contextOf(t, tiny("llama"), {sequences: 8, batching: {itemPrioritizationStrategy}});
-    const sequences = await Promise.all(prompts.map(() => open(context)));
-    const answers = await Promise.all(sequences.map((sequence, index) => take(sequence.evaluate(prompts[index]), 30)));
-    return {answers, batches, sequences};
-  };
-  const plain = await runAll((context) => onOurKernels(context).getSequence());
-  const ours = await runAll((context) => createSpeculativeSequence(context, {draftModelPath: DRAFT}));
-  assert.deepEqual(ours.answers, plain.answers);
-  assert.ok(ours.batches <= plain.batches + 1, `${ours.batches} batches against ${plain.batches}`);
-  assert.match(ours.sequences[0].tokenPredictor.stats.offReason, /Other sequences/);
-});
+import {contextOf, plainSequenceOf, tiny} from "./support/models.js";
 
 test("a plain sequence that decodes in the middle of a draft changes neither answer", async (t) => {
   const {answer, context, sequence} = await withKnownAnswer(t, {sequences: 2});

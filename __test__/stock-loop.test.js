@@ -78,7 +78,7 @@ test("drafts bring no context shift forward", async (t) => {
 });
 
 test("a vocabulary mismatch during a preload rejects that call and nothing else", async (t) => {
-  const tokenPredictor = new DraftSequenceTokenPredictor(await sequenceOf(t, tiny("renamed")));
+  const tokenPredictor = new DraftSequenceTokenPredictor(await sequenceOf(t, tiny("unreadable")));
   const session = new LlamaChatSession({contextSequence: (await contextOf(t, SMALL)).getSequence({tokenPredictor})});
   await assert.rejects(session.sequence.evaluateWithoutGeneratingNewTokens(noise(30)), {
     code: "ERR_VOCABULARY_MISMATCH",

@@ -1,10 +1,12 @@
-// Records answers for the replay: tsx bench/record.ts TARGET DRAFT [PROMPTS] > recordings.jsonl
+// Records answers for the replay: tsx bench/record.ts TARGET DRAFT [PROMPTS] [VOCABULARY] > recordings.jsonl
+// The last is a file to write the target's vocabulary to, which fitting the memory needs.
 
+import {writeFileSync} from "node:fs";
 import {createSpeculativeSequence} from "foretoken";
 import {type ControlledEvaluateInputItem, getLlama, LlamaChatSession, type Token} from "node-llama-cpp";
 import {BUILT_IN_PROMPTS, readPrompts} from "../lib/bench/prompts.js";
 
-const [targetPath, draftPath, promptsPath = BUILT_IN_PROMPTS] = process.argv.slice(2);
+const [targetPath, draftPath, promptsPath = BUILT_IN_PROMPTS, vocabularyPath] = process.argv.slice(2);
 if (!targetPath || !draftPath) throw new Error("Usage: record.ts TARGET DRAFT [PROMPTS]");
 
 const llama = await getLlama();
@@ -13,10 +15,15 @@ const open = async (modelPath: string) =>
 const target = await createSpeculativeSequence(await open(targetPath), {draftModelPath: draftPath});
 const draft = (await open(draftPath)).getSequence();
 
-for (const {id, category, text} of await readPrompts(promptsPath)) {
+const {model: kind, tokens: texts, token_type: types} = target.model.fileInfo.metadata.tokenizer.ggml;
+if (vocabularyPath) writeFileSync(vocabularyPath, JSON.stringify([kind, texts, types]));
+
+for (const {id, category, text, history} of await readPrompts(promptsPath)) {
   let prompt: Token[] | undefined;
   const answer: Token[] = [];
-  await new LlamaChatSession({contextSequence: target}).prompt(text, {
+  const session = new LlamaChatSession({contextSequence: target});
+  if (history) session.setChatHistory(history);
+  await session.prompt(text, {
     maxTokens: 96,
     onToken(tokens) {
       prompt ??= target.contextTokens.slice(0, target.nextTokenIndex - tokens.length + 1);

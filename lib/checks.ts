@@ -42,6 +42,11 @@ export function checkNumber(name: string, value: unknown): number {
   throw invalid(name, "a number", value);
 }
 
+export function checkFlag(name: string, value: unknown): boolean | undefined {
+  if (value === undefined || typeof value === "boolean") return value;
+  throw invalid(name, "true or false", value);
+}
+
 export function checkString(name: string, value: unknown): string {
   if (typeof value === "string") return value;
   throw invalid(name, "a string", value);

@@ -1,12 +1,13 @@
 export {DraftSequence, loadDraftSequence, type LoadDraftSequenceOptions} from "./draft/draft-sequence.js";
 export type {DraftEvaluateOptions} from "./draft/options.js";
 export type {AnyDraftSequence} from "./draft/source.js";
-export type {ErrorCode, ForetokenError} from "./errors.js";
+export {type ErrorCode, type ForetokenError, isForetokenError} from "./errors.js";
 export type {Arithmetic, KernelsOption} from "./host/kernels.js";
 export {type Logger, type LogLevel, setLogger} from "./logger.js";
+export {type DraftMemory, type DraftMemoryOptions, type MemoryOption, openDraftMemory} from "./memory.js";
 export {AdaptiveTokenPredictor, type AdaptiveTokenPredictorOptions} from "./predictors/adaptive.js";
 export {DraftSequenceTokenPredictor, type DraftSequenceTokenPredictorOptions} from "./predictors/draft-sequence.js";
-export type {ResetOptions} from "./predictors/engine.js";
+export type {PredictorOptions, ResetOptions} from "./predictors/engine.js";
 export {NgramTokenPredictor, type NgramTokenPredictorOptions} from "./predictors/ngram.js";
 export {
   createTokenPredictor,
@@ -15,7 +16,7 @@ export {
   type ProtoInteger,
   type SpeculativeDecodingSpec,
 } from "./predictors/spec.js";
-export type {DraftCounts, DraftedToken, DraftSource, PredictorStats} from "./predictors/stats.js";
+export type {AnswerStats, DraftCounts, DraftedToken, DraftSource, PredictorStats} from "./predictors/stats.js";
 export type {CustomStage} from "./sampling/custom-stage.js";
 export {type LogitBias, SamplerChain} from "./sampling/sampler-chain.js";
 export {
@@ -30,4 +31,6 @@ export {
   createSpeculativeSequence,
   type SpeculativeSequence,
   type SpeculativeSequenceOptions,
-} from "./speculative-sequence.js";
+} from "./speculation/create.js";
+export {enableSpeculation, type Speculation} from "./speculation/enable.js";
+export type {SpeculationOptions} from "./speculation/setup.js";

@@ -59,7 +59,7 @@ const [target, draft] = smolLm("360M-Instruct-F16", "135M-Instruct-Q8_0");
 symlinkSync(target, join(app, "model.gguf"));
 symlinkSync(draft, join(app, "draft.gguf"));
 
-// The examples must also compile against the declarations as they are shipped.
+// The examples must also compile against the declarations as they are shipped. LangChain is not installed there.
 cpSync(join(root, "examples"), join(app, "examples"), {recursive: true});
 const compilerOptions = {
   strict: true,
@@ -69,7 +69,10 @@ const compilerOptions = {
   types: ["node"],
   typeRoots: [join(root, "node_modules", "@types")],
 };
-writeFileSync(join(app, "tsconfig.json"), JSON.stringify({compilerOptions, include: ["examples"]}));
+writeFileSync(
+  join(app, "tsconfig.json"),
+  JSON.stringify({compilerOptions, include: ["examples"], exclude: ["examples/langchain.ts"]}),
+);
 
 function tryInstall(sources: string[], ...options: string[]): void {
   const npm = (...parameters: string[]) =>

@@ -38,6 +38,11 @@ export function smolLm<Names extends string[]>(...names: Names): {[Index in keyo
   return files.map((file) => join(modelsFolder, file)) as {[Index in keyof Names]: string};
 }
 
+export function makeGpt2(): void {
+  const file = join(modelsFolder, "gpt2-Q8_0.gguf");
+  if (!existsSync(file)) runPython("gpt2.py", file);
+}
+
 export function makeTinyModels(): void {
   once(join(modelsFolder, "tiny"), ["tiny.py", "smollm.py"], () => runPython("tiny.py", modelsFolder));
 }

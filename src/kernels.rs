@@ -6,9 +6,13 @@
 use std::ffi::c_void;
 
 use foretoken_hook::{Expected, HostContext};
+use foretoken_llama::sampling::Candidates;
 use napi::bindgen_prelude::Object;
 use napi::{Env, JsValue, check_status, sys};
 use napi_derive::napi;
+
+/// Logits further below the highest hardly change its probability.
+const MARGIN: f32 = 6.0;
 
 /// It must live until its context is freed or unreachable.
 #[napi]
@@ -42,6 +46,15 @@ impl NativeKernels {
             // SAFETY: the host is about to decode on this context, which it does one batch at a time.
             unsafe { context.prepare(is_on) };
         }
+    }
+
+    /// The top token and its probability after a token of the latest batch. Only for one that has logits, and only
+    /// between batches.
+    #[napi]
+    pub fn top_token(&self, index: u32) -> Option<(u32, f64)> {
+        // SAFETY: the caller holds the context's lock, and has seen no batch since the one that gave the index.
+        let logits = unsafe { self.context.as_ref()?.logits(index) }?;
+        Candidates::near_top(logits, MARGIN).ok()?.top()
     }
 
     /// Ends the threads. Only for a context that has been freed.

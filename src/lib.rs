@@ -3,10 +3,12 @@
 
 pub mod candidates;
 pub mod chain;
+pub mod draft_context;
+pub mod engine;
 mod error;
 pub mod kernels;
 pub mod logging;
-pub mod predictor;
+pub mod memory;
 mod promise;
 pub mod runtime;
-pub mod sequence;
+pub mod token_texts;

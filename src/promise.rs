@@ -1,12 +1,22 @@
 //! Promises that are settled from other threads, and never left pending.
 
-use foretoken_llama::{Error, Result};
 use napi::bindgen_prelude::{Object, ToNapiValue};
 use napi::{Env, JsDeferred, JsError};
 
-use crate::error::coded;
+use crate::error::{Error, Result, cancelled};
+use crate::runtime::Scope;
 
 type Resolver<T> = Box<dyn FnOnce(Env) -> napi::Result<T> + Send>;
+
+/// Does work that may block on another thread.
+pub fn in_background<T: ToNapiValue + Send + 'static>(
+    env: &Env,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> napi::Result<Object<'_>> {
+    let (mut settler, promise) = Settler::new(env, || Err(cancelled()))?;
+    Scope::nested().spawn_blocking(move || settler.settle(work()));
+    Ok(promise)
+}
 
 /// Settles a promise. Dropped unused, as by a panic or a cancellation, it settles it with its fallback.
 pub struct Settler<T: ToNapiValue + Send + 'static> {
@@ -21,7 +31,7 @@ impl<T: ToNapiValue + Send + 'static> Settler<T> {
     }
 
     pub fn settle(&mut self, result: Result<T>) {
-        let reject = |error: Error, env| napi::Error::from(JsError::from(coded(error)).into_unknown(env));
+        let reject = |error: Error, env| napi::Error::from(JsError::from(error).into_unknown(env));
         if let Some(deferred) = self.deferred.take() {
             deferred.resolve(Box::new(move |env| result.map_err(|error| reject(error, env))));
         }

@@ -1,6 +1,7 @@
 //! The tokio runtime that owns all background work, and the means to end that work before Node.js goes.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use napi::Env;
 use napi_derive::napi;
@@ -8,10 +9,14 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-/// One thread runs every predictor's state machine, and a few more wait on models and files.
+/// One thread runs every engine. Each job and each load takes another while it lasts, so none waits for the others.
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = Builder::new_multi_thread();
-    builder.worker_threads(1).max_blocking_threads(4).thread_name("foretoken").thread_stack_size(8 << 20);
+    builder
+        .worker_threads(1)
+        .thread_keep_alive(Duration::from_secs(1))
+        .thread_name("foretoken")
+        .thread_stack_size(8 << 20);
     builder.build().expect("the process can start a thread")
 });
 

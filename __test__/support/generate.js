@@ -4,9 +4,12 @@ import {contextOf, plainSequenceOf, tiny} from "./models.js";
 
 export const SEED = 20_261_231;
 
-export async function take(iterator, count) {
+export async function take(iterator, count, between) {
   const items = [];
-  for await (const item of iterator) if (items.push(item) === count) break;
+  for await (const item of iterator) {
+    if (items.push(item) === count) break;
+    if (between) await between();
+  }
   return items;
 }
 
@@ -17,9 +20,9 @@ export async function continuation(sequence, tokens, count, options) {
 }
 
 /** Tokens with their probabilities, under options with which any change in a top logit shows in those. */
-export async function trace(sequence, tokens, count, options) {
+export async function trace(sequence, tokens, count, options, between) {
   const sensitive = {temperature: 3, topK: 12, topP: 1, seed: 5, yieldEogToken: true, ...options};
-  const items = await take(sequence.evaluateWithMetadata(tokens, {probabilities: true}, sensitive), count);
+  const items = await take(sequence.evaluateWithMetadata(tokens, {probabilities: true}, sensitive), count, between);
   return items.map(({token, probabilities}) => ({token, probabilities: [...probabilities.values()]}));
 }
 

@@ -18,6 +18,8 @@ function existing(...parts) {
 export const SMALL = existing("SmolLM2-135M-Instruct-F16.gguf");
 export const DRAFT = existing("SmolLM2-135M-Instruct-Q8_0.gguf");
 export const MEDIUM = existing("SmolLM2-360M-Instruct-F16.gguf");
+export const FEWER_MERGES = existing("SmolLM2-135M-Instruct-Q8_0-fewer.gguf");
+export const GPT2 = existing("gpt2-Q8_0.gguf");
 export const tiny = (name) => existing("tiny", `${name}.gguf`);
 
 let started;

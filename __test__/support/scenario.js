@@ -13,6 +13,12 @@ const {noise, take, trace} = await import("./generate.js");
 
 const contextOf = async (path, options) => (await modelOf(path)).createContext({contextSize: 512, ...options});
 
+/** A thread that has done a job stays for a second, in case another comes. */
+async function lastingThreads() {
+  await setTimeout(2500);
+  return readdirSync("/proc/self/task").length;
+}
+
 async function startLongDraft(targetSequence) {
   const predictor = new DraftSequenceTokenPredictor(await loadDraftSequence({modelPath: DRAFT, contextSize: 2048}), {
     maxTokens: 1000,
@@ -88,9 +94,9 @@ const SCENARIOS = {
       return predictor.predictTokens();
     };
     await draftOnce();
-    const before = readdirSync("/proc/self/task").length;
+    const before = await lastingThreads();
     await Promise.all(Array.from({length: 7}, draftOnce));
-    console.log(readdirSync("/proc/self/task").length - before);
+    console.log((await lastingThreads()) - before);
   },
   /** Prints how many threads beyond its first a draft computes on. */
   async draftThreads() {
@@ -99,7 +105,6 @@ const SCENARIOS = {
     const llama = await getLlama({gpu: false, maxThreads, logLevel: "disabled"});
     const model = await llama.loadModel({modelPath: tiny("llama")});
     const targetSequence = (await model.createContext({contextSize: 256})).getSequence();
-    const count = () => readdirSync("/proc/self/task").length;
     const draftOnce = async (draftSequence) => {
       const predictor = new DraftSequenceTokenPredictor(draftSequence, {minTokens: 1});
       await predictor.reset({targetSequence, stateTokens: noise(50)});
@@ -108,9 +113,9 @@ const SCENARIOS = {
     const drafts = [await loadDraftSequence({modelPath: tiny("llama"), threads: 1})];
     drafts.push(await loadDraftSequence({modelPath: tiny("llama"), threads}));
     await draftOnce(drafts[0]);
-    const before = count();
+    const before = await lastingThreads();
     await draftOnce(drafts[1]);
-    console.log(String(count() - before));
+    console.log(String((await lastingThreads()) - before));
   },
   async vulkan() {
     const {getLlama} = await import("node-llama-cpp");

@@ -25,18 +25,18 @@ export interface Sample extends Pick<
  */
 export async function* compare(setup: Setup, arms: Arm[], prompts: Prompt[], runs: number): AsyncGenerator<Sample> {
   // Pages the weights in, which would otherwise count against the first answer.
-  await ARMS.plain.run({...setup, promptOptions: {maxTokens: 2}}, "Hello");
+  await ARMS.plain.run({...setup, promptOptions: {maxTokens: 2}}, {text: "Hello"});
   for (let run = 0; run < runs; run++) {
-    for (const [index, {id, category, text}] of prompts.entries()) {
-      const plain = await ARMS.plain.run(setup, text);
+    for (const [index, prompt] of prompts.entries()) {
+      const plain = await ARMS.plain.run(setup, prompt);
       const first = (run + index) % arms.length;
       for (const arm of [ARMS.plain, ...arms.slice(first), ...arms.slice(0, first)]) {
-        const result = arm === ARMS.plain ? plain : await arm.run(setup, text, plain);
+        const result = arm === ARMS.plain ? plain : await arm.run(setup, prompt, plain);
         const {firstTokenMs, totalMs, accepted, refuted, peakMemory, kernels} = result;
         yield {
           arm: arm.label,
-          prompt: id,
-          category,
+          prompt: prompt.id,
+          category: prompt.category,
           run,
           tokens: result.answerTokens.length,
           tokensPerSecond: tokensPerSecond(result),

@@ -1,4 +1,4 @@
-// llama.cpp's own server as an arm. Each run starts it afresh on loopback, with the tokens that plain decoding read.
+// Servers that speak llama-server's `/completion` as arms. They get the tokens that plain decoding read.
 
 import {spawn} from "node:child_process";
 import {randomUUID} from "node:crypto";
@@ -6,6 +6,7 @@ import {once} from "node:events";
 import {type AddressInfo, createServer} from "node:net";
 import {setTimeout} from "node:timers/promises";
 import type {Token} from "node-llama-cpp";
+import {messageOf} from "../errors.js";
 import type {Arm} from "./arms.js";
 import type {Measurement, Setup} from "./measure.js";
 
@@ -13,11 +14,24 @@ const LONGEST_START_MS = 600_000;
 
 interface Completion {
   content: string;
-  tokens: Token[];
+  tokens?: Token[];
   timings: {prompt_ms: number; predicted_n: number; predicted_ms: number; draft_n?: number; draft_n_accepted?: number};
 }
 
-/** @param extra Its speculative settings, as on its command line. */
+/** A server that is running. It gets the key in `LLAMA_API_KEY`, if there is one. */
+export function runningServerArm(address: string): Arm {
+  const url = URL.canParse(address) ? new URL(address) : undefined;
+  if (!url || !["http:", "https:"].includes(url.protocol) || url.username)
+    throw new Error("--server must be a URL like http://127.0.0.1:8080. A key goes in LLAMA_API_KEY.");
+  url.pathname = url.pathname.replace(/(\/completion)?\/?$/, "/completion");
+  return {
+    label: `Server at ${url.host}`,
+    needsDraft: false,
+    run: (setup, _prompt, plain) => complete(url.href, process.env.LLAMA_API_KEY, setup, plain?.promptTokens ?? []),
+  };
+}
+
+/** Each run starts this binary afresh, on loopback. @param extra Its speculative settings, as on its command line. */
 export function llamaServerArm(binary: string, targetPath: string, extra: string[]): Arm {
   return {
     label: `llama-server ${extra.join(" ")}`.trim(),
@@ -80,7 +94,12 @@ async function untilHealthy(url: string, ended: AbortSignal): Promise<void> {
   }
 }
 
-async function complete(url: string, key: string, {promptOptions}: Setup, promptTokens: Token[]): Promise<Measurement> {
+async function complete(
+  url: string,
+  key: string | undefined,
+  {promptOptions}: Setup,
+  promptTokens: Token[],
+): Promise<Measurement> {
   const {maxTokens, temperature = 0, seed} = promptOptions;
   // top_k, top_p and min_p are node-llama-cpp's defaults.
   const body = {
@@ -92,15 +111,21 @@ async function complete(url: string, key: string, {promptOptions}: Setup, prompt
     top_p: 0.95,
     min_p: 0,
     return_tokens: true,
+    cache_prompt: false,
   };
   const start = performance.now();
   const response = await fetch(url, {
     method: "POST",
-    headers: {authorization: `Bearer ${key}`},
+    headers: {"content-type": "application/json", ...(key && {authorization: `Bearer ${key}`})},
     body: JSON.stringify(body),
+    redirect: "error",
+  }).catch((error: Error) => {
+    throw new Error(`Cannot reach ${url}: ${messageOf(error.cause ?? error)}`, {cause: error});
   });
-  if (!response.ok) throw new Error(`llama-server answered ${response.status}: ${await response.text()}`);
-  const {content, tokens, timings} = (await response.json()) as Completion;
+  if (!response.ok) throw new Error(`${url} answered ${response.status}: ${(await response.text()).slice(0, 300)}`);
+  const {content, tokens = [], timings} = ((await response.json().catch(() => {})) ?? {}) as Completion;
+  if (typeof content !== "string" || !Number.isFinite(timings?.predicted_ms + timings?.predicted_n))
+    throw new Error(`${url} does not answer as llama-server does: with JSON that has "content" and "timings".`);
   const accepted = timings.draft_n_accepted ?? 0;
   return {
     text: content,

@@ -1,5 +1,14 @@
-import {type LlamaContextSequence, LlamaChatSession, type LlamaModel, type Token} from "node-llama-cpp";
+import {
+  type ChatHistoryItem,
+  type LlamaContextSequence,
+  LlamaChatSession,
+  type LlamaModel,
+  resolveChatWrapper,
+  type Token,
+} from "node-llama-cpp";
+import type {DraftMemory} from "../memory.js";
 import {EnginePredictor} from "../predictors/engine.js";
+import type {Request} from "./prompts.js";
 
 const MEMORY_INTERVAL_MS = 200;
 
@@ -7,6 +16,7 @@ const MEMORY_INTERVAL_MS = 200;
 export interface Setup {
   model: LlamaModel;
   draftPath?: string | undefined;
+  memory?: DraftMemory | undefined;
   contextSize: number;
   promptOptions: {maxTokens: number; temperature?: number | undefined; seed?: number | undefined};
   /** The answer is cut off this long after the request. */
@@ -24,6 +34,7 @@ export interface Measurement {
   /** The tokens after the first, and the time that they took. */
   laterTokens: number;
   laterMs: number;
+  /** Drafted tokens that the target chose too, and all others. */
   accepted: number;
   refuted: number;
   /** `stats.kernels`, for an arm with one of foretoken's predictors. */
@@ -62,27 +73,38 @@ export class Stopwatch {
   }
 }
 
-/** Asks for the first turn of a chat. */
+/** With the host's own system prompt, unless the request has one. */
+function historyOf(model: LlamaModel, {history = []}: Request): ChatHistoryItem[] {
+  return history[0]?.type === "system"
+    ? history
+    : [...resolveChatWrapper(model).generateInitialChatHistory({}), ...history];
+}
+
+/** What the target reads for a request. */
+export function promptTokensOf(model: LlamaModel, request: Request): Token[] {
+  const chatHistory: ChatHistoryItem[] = [
+    ...historyOf(model, request),
+    {type: "user", text: request.text},
+    {type: "model", response: []},
+  ];
+  return resolveChatWrapper(model).generateContextState({chatHistory}).contextText.tokenize(model.tokenizer);
+}
+
+/** Asks for one turn of a chat. */
 export async function measure(
   contextSequence: LlamaContextSequence,
   setup: Setup,
-  prompt: string,
+  request: Request,
 ): Promise<Measurement> {
   const session = new LlamaChatSession({contextSequence});
-  const history = [
-    ...session.getChatHistory(),
-    {type: "user" as const, text: prompt},
-    {type: "model" as const, response: []},
-  ];
-  const promptTokens = session.chatWrapper
-    .generateContextState({chatHistory: history})
-    .contextText.tokenize(setup.model.tokenizer);
+  session.setChatHistory(historyOf(setup.model, request));
+  const promptTokens = promptTokensOf(setup.model, request);
   const answerTokens: Token[] = [];
   let peakMemory = process.memoryUsage.rss();
   const watcher = setInterval(() => (peakMemory = Math.max(peakMemory, process.memoryUsage.rss())), MEMORY_INTERVAL_MS);
   const stopwatch = new Stopwatch();
   try {
-    const text = await session.prompt(prompt, {
+    const text = await session.prompt(request.text, {
       ...setup.promptOptions,
       signal: setup.timeLimitMs === undefined ? undefined : AbortSignal.timeout(setup.timeLimitMs),
       stopOnAbortSignal: true,
@@ -92,9 +114,12 @@ export async function measure(
         setup.onText?.(chunk);
       },
     });
-    const {validated: accepted, refuted} = contextSequence.tokenPredictions;
-    const {tokenPredictor} = contextSequence;
-    const kernels = tokenPredictor instanceof EnginePredictor ? tokenPredictor.stats.kernels : undefined;
+    const {tokenPredictor, tokenPredictions: hosts} = contextSequence;
+    const stats = tokenPredictor instanceof EnginePredictor ? tokenPredictor.stats : undefined;
+    const [accepted, refuted] = stats
+      ? [stats.accepted, stats.drafted - stats.accepted]
+      : [hosts.validated, hosts.refuted];
+    const kernels = stats?.kernels;
     return {text, promptTokens, answerTokens, ...stopwatch.read(), accepted, refuted, peakMemory, kernels};
   } finally {
     clearInterval(watcher);

@@ -21,10 +21,8 @@ export function numeric(
   );
 }
 
-export function modelArguments(command: string, positionals: string[], least: 1 | 2): [string, string | undefined] {
+export function modelArguments(command: string, positionals: string[]): [string, string | undefined] {
   const [target, draft] = positionals;
-  if (target !== undefined && positionals.length >= least && positionals.length <= 2) return [target, draft];
-  throw new Error(
-    `${command} takes a target model and ${least === 2 ? "a" : "at most one"} draft model. See foretoken ${command} --help.`,
-  );
+  if (target !== undefined && positionals.length <= 2) return [target, draft];
+  throw new Error(`${command} takes a target model and at most one draft model. See foretoken ${command} --help.`);
 }

@@ -5,29 +5,36 @@ import {parseArgs} from "node:util";
 import {type Arm, ARMS} from "../bench/arms.js";
 import {chart} from "../bench/chart.js";
 import {compare, type Sample} from "../bench/compare.js";
-import {llamaServerArm} from "../bench/llama-server.js";
+import {llamaServerArm, runningServerArm} from "../bench/llama-server.js";
+import {promptTokensOf} from "../bench/measure.js";
 import {BUILT_IN_PROMPTS, readPrompts} from "../bench/prompts.js";
 import {summarize} from "../bench/summary.js";
 import {figure, table} from "../bench/table.js";
+import {openDraftMemory} from "../index.js";
 import {MODEL_HELP, MODEL_OPTIONS, modelArguments, MODELS_NOTE, numeric} from "./arguments.js";
 import {checkDraft, loadTarget, locate} from "./models.js";
 import {oneLine, printable, withProgress} from "./terminal.js";
 
-const OPTIONAL_ARMS = new Map(Object.entries(ARMS).filter(([name]) => name !== "plain"));
+const OPTIONAL_ARMS = new Map(Object.entries(ARMS).filter(([name]) => name !== "plain" && name !== "memory"));
 const SERVER_DEFAULTS = {withDraft: "--spec-type ngram-simple,draft-simple", without: "--spec-type ngram-simple"};
 
 export const help = `Usage: foretoken bench <target> [draft] [options]
 
-Times plain decoding and each predictor in turns, on the first turn of a chat.
+Times plain decoding and each predictor in turns, on one turn of a chat.
 ${MODELS_NOTE}
 
-  --prompts FILE      JSON lines in Spec-Bench's format (default: 8 built-in)
+  --prompts FILE      One on each line, a JSON array, or JSON lines with
+                      "prompt", "messages" or "turns" (default: 8 built-in)
   --arms A,B          What to compare with plain decoding (default: all of
                       ${[...OPTIONAL_ARMS.keys()].join(",")})
   --runs N            Answers per prompt and arm (default: 1)
   --max-tokens N      Tokens per answer (default: 96)
   --context-size N    Tokens of context (default: 2048)
   --temperature T     With a fixed seed (default: 0, greedy)
+  --memory FILE       Also time foretoken with this draft memory, which learns
+                      each answer. The file is created if there is none
+  --server URL        Also time a running server that speaks llama-server's
+                      /completion; repeat for more. Its key: LLAMA_API_KEY
   --llama-server FILE Also time this llama-server binary, on loopback
   --server-args=ARGS  Its speculative settings; repeat for more arms (default:
                       "${SERVER_DEFAULTS.withDraft}")
@@ -43,6 +50,8 @@ const OPTIONS = {
   "max-tokens": {type: "string"},
   "context-size": {type: "string"},
   temperature: {type: "string"},
+  memory: {type: "string"},
+  server: {type: "string", multiple: true},
   "llama-server": {type: "string"},
   "server-args": {type: "string", multiple: true},
   json: {type: "boolean"},
@@ -51,7 +60,7 @@ const OPTIONS = {
 
 export async function run(args: string[]): Promise<void> {
   const {values, positionals} = parseArgs({args, options: OPTIONS, allowPositionals: true});
-  const [target, draft] = modelArguments("bench", positionals, 1);
+  const [target, draft] = modelArguments("bench", positionals);
   const runs = numeric("runs", values.runs, 1, 1000) ?? 1;
   const contextSize = numeric("context-size", values["context-size"], 64, 2 ** 23) ?? 2048;
   const temperature = numeric("temperature", values.temperature, 0, 100, false);
@@ -61,6 +70,8 @@ export async function run(args: string[]): Promise<void> {
     seed: temperature ? 1 : undefined,
   };
   const arms = chooseArms(values.arms, draft !== undefined);
+  if (values.memory !== undefined) arms.push(ARMS.memory);
+  arms.push(...(values.server ?? []).map(runningServerArm));
   const prompts = await readPrompts(values.prompts ?? BUILT_IN_PROMPTS);
   if (values.svg !== undefined)
     await checkAccess(
@@ -83,12 +94,20 @@ export async function run(args: string[]): Promise<void> {
     );
   }
   const model = await loadTarget(targetPath, values);
+  for (const prompt of prompts) {
+    const {length} = promptTokensOf(model, prompt);
+    if (length >= contextSize)
+      throw new Error(
+        `The prompt at ${prompt.id} has ${length} tokens, but the context holds ${contextSize}. Raise --context-size.`,
+      );
+  }
   if (draftPath !== undefined) await checkDraft(draftPath, model);
+  const memory = values.memory === undefined ? undefined : await openDraftMemory({path: values.memory});
 
   const samples: Sample[] = [];
   const total = runs * prompts.length * (arms.length + 1);
   await withProgress(`Timing ${total} answers`, async (report) => {
-    for await (const sample of compare({model, draftPath, contextSize, promptOptions}, arms, prompts, runs)) {
+    for await (const sample of compare({model, draftPath, memory, contextSize, promptOptions}, arms, prompts, runs)) {
       report(samples.push(sample) / total);
       if (!process.stderr.isTTY)
         console.error(
@@ -96,6 +115,8 @@ export async function run(args: string[]): Promise<void> {
         );
     }
   });
+
+  await memory?.dispose();
 
   const summary = summarize(samples);
   const {gpu, maxThreads: threads} = model.llama;

@@ -2,15 +2,15 @@ import {basename} from "node:path";
 import {createInterface} from "node:readline";
 import {parseArgs} from "node:util";
 import {LlamaChatSession} from "node-llama-cpp";
-import {Stopwatch, tokensPerSecond} from "../bench/measure.js";
 import {figure} from "../bench/table.js";
-import {createSpeculativeSequence, type DraftSource, type SpeculativeSequence} from "../index.js";
+import {createSpeculativeSequence, type DraftSource, openDraftMemory, type SpeculativeSequence} from "../index.js";
 import {MODEL_HELP, MODEL_OPTIONS, modelArguments, MODELS_NOTE, numeric} from "./arguments.js";
 import {loadTarget, locate} from "./models.js";
 import {colors, printable, withProgress} from "./terminal.js";
 
 const INTERRUPTED = 130;
-const PAINTS = {model: colors.green, retrieval: colors.cyan, predictedOutput: colors.cyan, target: String};
+const paintFor = (source: DraftSource | "target") =>
+  source === "target" ? String : source === "model" ? colors.green : colors.cyan;
 
 export const help = `Usage: foretoken chat <target> [draft] [options]
 
@@ -21,6 +21,7 @@ ${MODELS_NOTE}
   --max-tokens N      Tokens per answer (default: no limit)
   --context-size N    Tokens of context (default: 4096, or the model's most)
   --temperature T     From 0 (default: 0, greedy)
+  --memory FILE       Draft from earlier answers, which are kept in this file
 ${MODEL_HELP}`;
 
 const OPTIONS = {
@@ -28,21 +29,23 @@ const OPTIONS = {
   "max-tokens": {type: "string"},
   "context-size": {type: "string"},
   temperature: {type: "string"},
+  memory: {type: "string"},
 } as const;
 
 export async function run(args: string[]): Promise<void> {
   const {values, positionals} = parseArgs({args, options: OPTIONS, allowPositionals: true});
-  const [target, draft] = modelArguments("chat", positionals, 1);
+  const [target, draft] = modelArguments("chat", positionals);
   const maxTokens = numeric("max-tokens", values["max-tokens"], 1, 2 ** 23);
   const temperature = numeric("temperature", values.temperature, 0, 100, false);
   const contextSize = numeric("context-size", values["context-size"], 64, 2 ** 23) ?? {max: 4096};
   const targetPath = await locate(target);
   const draftModelPath = draft === undefined ? undefined : await locate(draft);
+  const memory = values.memory === undefined ? undefined : await openDraftMemory({path: values.memory});
   const context = await (await loadTarget(targetPath, values)).createContext({contextSize});
   const contextSequence = await (draftModelPath === undefined
-    ? createSpeculativeSequence(context)
+    ? createSpeculativeSequence(context, {memory})
     : withProgress(`Loading ${basename(draftModelPath)}`, (onLoadProgress) =>
-        createSpeculativeSequence(context, {draftModelPath, onLoadProgress}),
+        createSpeculativeSequence(context, {draftModelPath, memory, onLoadProgress}),
       ));
   const session = new LlamaChatSession({contextSequence});
 
@@ -65,7 +68,7 @@ export async function run(args: string[]): Promise<void> {
 
   if (colors.isColorSupported)
     console.error(
-      `Tokens from: ${draft ? `${PAINTS.model("draft model")}, ` : ""}${PAINTS.retrieval("retrieval")}, target`,
+      `Tokens from: ${draft ? `${paintFor("model")("draft model")}, ` : ""}${paintFor("retrieval")("known text")}, target`,
     );
   invite();
   for await (const line of lines) {
@@ -77,6 +80,7 @@ export async function run(args: string[]): Promise<void> {
     invite();
   }
   if (isInteractive) console.error();
+  await memory?.dispose();
 }
 
 async function answer(
@@ -85,30 +89,32 @@ async function answer(
   prompt: string,
   options: {maxTokens: number | undefined; temperature: number | undefined; signal: AbortSignal},
 ): Promise<void> {
-  const before = sequence.tokenPredictions;
-  const [stopwatch, origin] = [new Stopwatch(), originTracker(sequence)];
+  const origin = originTracker(sequence);
+  let hasAnswered = false;
   await session
     .prompt(prompt, {
       ...options,
       stopOnAbortSignal: true,
-      onResponseChunk({text, tokens}) {
-        if (tokens.length > 0) stopwatch.tick(tokens.length);
-        process.stdout.write(PAINTS[origin()](printable(text)));
+      onResponseChunk({text}) {
+        hasAnswered = true;
+        process.stdout.write(paintFor(origin())(printable(text)));
       },
     })
     .catch((error: unknown) => {
       // Before the first token, the host rejects in spite of stopOnAbortSignal.
       if (error !== options.signal.reason) throw error;
     });
-  const accepted = sequence.tokenPredictions.validated - before.validated;
-  const judged = accepted + sequence.tokenPredictions.refuted - before.refuted;
+  const {
+    accepted = 0,
+    drafted = 0,
+    tokensPerSecond: speed = 0,
+  } = (hasAnswered && sequence.tokenPredictor.stats.lastAnswer) || {};
   const acceptance =
-    judged > 0
-      ? `${accepted} of ${judged} drafted tokens accepted (${figure((100 * accepted) / judged, 0, "%")})`
+    drafted > 0
+      ? `${accepted} of ${drafted} drafted tokens accepted (${figure((100 * accepted) / drafted, 0, "%")})`
       : "nothing drafted";
   console.log();
-  const speed = tokensPerSecond(stopwatch.read());
-  console.error(Number.isNaN(speed) ? "[too short to time]" : `[${figure(speed, 1)} tokens/s, ${acceptance}]`);
+  console.error(speed === 0 ? "[too short to time]" : `[${figure(speed, 1)} tokens/s, ${acceptance}]`);
 }
 
 /** Returns a function that says where the token that was just generated came from. */

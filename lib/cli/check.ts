@@ -1,11 +1,13 @@
+import {basename} from "node:path";
 import {parseArgs} from "node:util";
-import {ARMS} from "../bench/arms.js";
+import {type Arm, ARMS} from "../bench/arms.js";
 import {type Setup, tokensPerSecond} from "../bench/measure.js";
 import {geometricMean} from "../bench/summary.js";
 import {figure} from "../bench/table.js";
-import {MODEL_HELP, MODEL_OPTIONS, modelArguments, MODELS_NOTE} from "./arguments.js";
+import {messageOf} from "../errors.js";
+import {MODEL_HELP, MODEL_OPTIONS, MODELS_NOTE} from "./arguments.js";
 import {checkDraft, loadTarget, locate} from "./models.js";
-import {printable, withProgress} from "./terminal.js";
+import {oneLine, printable, withProgress} from "./terminal.js";
 
 const PROMPTS = ["Explain how a bicycle's gears work.", "Write a Python function that counts the words in a file."];
 /** For each answer. With three arms and two prompts, it leaves a quarter of the minute for loading. */
@@ -13,43 +15,72 @@ const TIME_LIMIT_MS = 7500;
 /** A smaller gain could be noise, and is not worth the model's memory. */
 const WORTHWHILE = 1.05;
 
-export const help = `Usage: foretoken check <target> <draft> [options]
+const FITS = {
+  same: "has the same vocabulary",
+  near: "has nearly the same vocabulary, so its tokens are mapped one to one",
+  text: "has another tokenizer, so its drafts are translated through their text",
+};
 
-Says within about a minute whether the two models fit together and whether the
-draft model pays on this machine, and prints the code to use.
+export const help = `Usage: foretoken check <target> <draft>... [options]
+
+Says how each draft model's tokens fit the target's, ranks the draft models by
+their speed on this machine, and prints the code to use. With one draft model it
+takes about a minute.
 ${MODELS_NOTE}
 
 ${MODEL_HELP}`;
 
+interface Entrant {
+  name: string;
+  arm: Arm;
+  draftPath?: string;
+  speeds: number[];
+}
+
 export async function run(args: string[]): Promise<void> {
   const {values, positionals} = parseArgs({args, options: MODEL_OPTIONS, allowPositionals: true});
-  const [target, draft = ""] = modelArguments("check", positionals, 2);
-  const [targetPath, draftPath] = [await locate(target), await locate(draft)];
+  if (positionals.length < 2)
+    throw new Error("check takes a target model and a draft model or several. See foretoken check --help.");
+  const paths: string[] = [];
+  for (const model of positionals) paths.push(await locate(model));
+  const [targetPath = "", ...draftPaths] = paths;
   const model = await loadTarget(targetPath, values);
-  await checkDraft(draftPath, model);
-  console.log("Compatible: the two models have the same vocabulary.");
 
-  const setup = {model, draftPath, contextSize: 512, promptOptions: {maxTokens: 64}, timeLimitMs: TIME_LIMIT_MS};
-  const [drafted = NaN, retrieval = NaN, plain = NaN] = await withProgress("Timing", (report) => speeds(setup, report));
-  const pays = drafted >= WORTHWHILE * Math.max(retrieval, plain);
-  if (Number.isFinite(drafted + retrieval + plain)) {
-    const line = (speed: number) => `${figure(speed, 1).padStart(7)} tokens/s  ${figure(speed / plain, 2, "×")}`;
-    console.log(
-      `\n  Plain decoding  ${line(plain)}\n  Retrieval alone ${line(retrieval)}\n  Draft model     ${line(drafted)}\n`,
-    );
-    console.log(
-      pays
-        ? "The draft model pays on this machine. Use:"
-        : "The draft model does not pay on this machine. Use retrieval alone:",
-    );
-  } else {
-    console.log(
-      "\nThe target gives too few tokens in a minute to tell: try foretoken bench. Until then, use retrieval alone:",
-    );
+  const drafts: Entrant[] = [];
+  for (const draftPath of new Set(draftPaths)) {
+    const name = draftPaths.some((other) => other !== draftPath && basename(other) === basename(draftPath))
+      ? draftPath
+      : basename(draftPath);
+    try {
+      console.log(oneLine(`Compatible: ${name} ${FITS[(await checkDraft(draftPath, model)) ?? "same"]}.`));
+      drafts.push({name, arm: ARMS.foretoken, draftPath, speeds: []});
+    } catch (error) {
+      if (draftPaths.length === 1) throw error;
+      console.log(oneLine(`Left out: ${name}. ${messageOf(error)}`));
+    }
   }
-  const options = pays ? `, {\n    draftModelPath: ${JSON.stringify(draftPath)},\n  }` : "";
+
+  const plain: Entrant = {name: "Plain decoding", arm: ARMS.plain, speeds: []};
+  const withoutModel: Entrant = {name: "No draft model", arm: ARMS.retrieval, speeds: []};
+  const entrants = [...drafts, withoutModel, plain];
+  const setup = {model, contextSize: 512, promptOptions: {maxTokens: 64}, timeLimitMs: TIME_LIMIT_MS};
+  const isTimed = await withProgress("Timing", (report) => time(setup, entrants, report));
+  const speed = ({speeds}: Entrant) => geometricMean(speeds);
+  const ranked = entrants.toSorted((a, b) => speed(b) - speed(a));
+  const bar = WORTHWHILE * Math.max(speed(withoutModel), speed(plain));
+  const winner = ranked.find((entrant) => isTimed && entrant.draftPath !== undefined && speed(entrant) >= bar);
+
+  const width = Math.max(...entrants.map(({name}) => name.length));
+  const line = (entrant: Entrant, index: number) =>
+    `  ${index + 1}. ${oneLine(entrant.name).padEnd(width)} ${figure(speed(entrant), 1).padStart(7)} tokens/s  ${figure(speed(entrant) / speed(plain), 2, "×")}`;
+  const verdict = winner
+    ? `${oneLine(winner.name)} pays on this machine. Use:`
+    : "No draft model pays on this machine. Use:";
+  const tooSlow = "The target gives too few tokens in a minute to tell: try foretoken bench. Until then, use:";
+  const options = winner ? `, {\n    draftModelPath: ${JSON.stringify(winner.draftPath)},\n  }` : "";
   console.log(
-    printable(`
+    printable(`\n${isTimed ? `${ranked.map(line).join("\n")}\n\n${verdict}` : tooSlow}
+
   import {createSpeculativeSequence} from "foretoken";
 
   const contextSequence = await createSpeculativeSequence(context${options});
@@ -57,16 +88,15 @@ export async function run(args: string[]): Promise<void> {
   );
 }
 
-async function speeds(setup: Setup, report: (fraction: number) => void): Promise<number[]> {
-  const arms = [ARMS.foretoken, ARMS.retrieval, ARMS.plain];
-  const results = arms.map((): number[] => []);
-  for (const prompt of PROMPTS) {
-    for (const [index, arm] of arms.entries()) {
-      const speed = tokensPerSecond(await arm.run(setup, prompt));
-      if (Number.isNaN(speed)) return [];
-      results[index]?.push(speed);
-      report(results.flat().length / (PROMPTS.length * arms.length));
+/** Returns whether every answer was long enough to time. */
+async function time(setup: Setup, entrants: Entrant[], report: (fraction: number) => void): Promise<boolean> {
+  let done = 0;
+  for (const text of PROMPTS) {
+    for (const {arm, draftPath, speeds} of entrants) {
+      speeds.push(tokensPerSecond(await arm.run({...setup, draftPath}, {text})));
+      if (speeds.some(Number.isNaN)) return false;
+      report(++done / (PROMPTS.length * entrants.length));
     }
   }
-  return results.map(geometricMean);
+  return true;
 }

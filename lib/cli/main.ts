@@ -5,9 +5,9 @@ import {oneLine} from "./terminal.js";
 
 const HELP = `Usage: foretoken <command> [options]
 
-  chat <target> [draft]    Chat, with each token coloured by its source
-  check <target> <draft>   See whether a draft model fits and pays
-  bench <target> [draft]   Compare plain decoding and all predictors
+  chat <target> [draft]      Chat, with each token coloured by its source
+  check <target> <draft>...  See whether draft models fit, and which pays most
+  bench <target> [draft]     Compare plain decoding and all predictors
 
   foretoken <command> --help shows a command's options.
   foretoken --version shows the version.`;

@@ -1,30 +1,21 @@
 import {stat} from "node:fs/promises";
 import {availableParallelism} from "node:os";
-import {basename, resolve} from "node:path";
-import {getLlama, LlamaLogLevel, type LlamaModel, resolveModelFile} from "node-llama-cpp";
-import {DraftSequence} from "../draft/draft-sequence.js";
-import {checkDraftFits} from "../draft/source.js";
+import {basename} from "node:path";
+import {getLlama, LlamaLogLevel, type LlamaModel} from "node-llama-cpp";
 import {messageOf} from "../errors.js";
-import {isModelUri} from "../model-uri.js";
+import {enableSpeculation, type PredictorStats} from "../index.js";
+import {absolutePath, download, isModelUri} from "../model-uri.js";
 import {numeric} from "./arguments.js";
 import {withProgress} from "./terminal.js";
 
 /** The absolute path of a model, which is downloaded first if it is a URI. */
 export async function locate(model: string): Promise<string> {
-  if (isModelUri(model)) {
-    return withProgress(`Fetching ${model}`, (report) =>
-      resolveModelFile(model, {
-        cli: false,
-        onProgress: ({downloadedSize, totalSize}) => report(downloadedSize / totalSize),
-      }),
-    ).catch((cause: unknown) => {
-      throw new Error(`Cannot download ${model}: ${messageOf(cause)}`, {cause});
-    });
-  }
-  const found = await stat(model).catch(() => undefined);
+  if (isModelUri(model)) return withProgress(`Fetching ${model}`, (report) => download(model, undefined, report));
+  const path = absolutePath("A model", model);
+  const found = await stat(path).catch(() => undefined);
   if (!found?.isFile())
     throw new Error(`${model} ${found ? "is not a file" : "does not exist"}. Give a GGUF file or an hf: URI.`);
-  return resolve(model);
+  return path;
 }
 
 export async function loadTarget(
@@ -42,15 +33,15 @@ export async function loadTarget(
   });
 }
 
-/** Throws now what the first answer with this draft model would. */
-export async function checkDraft(modelPath: string, target: LlamaModel): Promise<void> {
-  const draft = await withProgress(`Loading ${basename(modelPath)}`, (onLoadProgress) =>
-    DraftSequence.open({modelPath, contextSize: 16, onLoadProgress}, true),
-  );
+/** Throws now what the first answer with this draft model would, and tells how its tokens become the target's. */
+export async function checkDraft(draftModelPath: string, target: LlamaModel): Promise<PredictorStats["vocabulary"]> {
+  const context = await target.createContext({contextSize: 16});
   try {
-    await draft.backendFor(target);
-    checkDraftFits(draft, target);
+    const speculation = await withProgress(`Loading ${basename(draftModelPath)}`, (onLoadProgress) =>
+      enableSpeculation(context, {draftModelPath, onLoadProgress}),
+    );
+    return speculation.stats.vocabulary;
   } finally {
-    await draft.dispose();
+    await context.dispose();
   }
 }

@@ -1,33 +1,48 @@
 import type {LlamaContextSequence} from "node-llama-cpp";
-import type {NativeSequence} from "../../index.js";
-import {deviceOf, type Placement} from "../host/device.js";
-import {threadsOf} from "../host/threads.js";
-import {type Vocabulary, vocabularyOf} from "../host/vocabulary.js";
+import type {ModelInfo, NativeDraftContext, PlacementInfo, TokenTexts} from "../../index.js";
+import {deviceOf, placementOf} from "../host/device.js";
+import {textsOf} from "../host/vocabulary.js";
 
-/** A draft model that is ready to run, in foretoken's llama.cpp or on a sequence of the host. */
-export type Backend = ({name: "native"; sequence: NativeSequence} | {name: "host"; sequence: LlamaContextSequence}) &
-  Placement & {
-    threads: number;
-    /** The tokens that its context holds. */
-    capacity: number;
-    batchSize: number;
-    parameters: number;
-    bytes: number;
-    vocabulary: Vocabulary;
-  };
+/** A draft model that is ready to run, in foretoken's llama.cpp or on sequences of the host. */
+export type Backend = (
+  | {name: "native"; context: NativeDraftContext}
+  | {name: "host"; sequences: [LlamaContextSequence, ...LlamaContextSequence[]]}
+) &
+  Omit<ModelInfo, "placement"> & {device: string; placement: Omit<PlacementInfo, "kernels">; texts: TokenTexts};
 
-export function hostBackend(sequence: LlamaContextSequence): Backend {
-  const {context, model} = sequence;
+/** What a load tells and can be told. */
+export interface LoadControls {
+  /** Cancels the load, which then rejects with the signal's reason. Default: none. */
+  signal?: AbortSignal | undefined;
+  /** Called with rising numbers from 0 to 1 while the draft model loads. Default: none. */
+  onLoadProgress?: ((progress: number) => void) | undefined;
+}
+
+export interface LoadOptions extends LoadControls {
+  path: string;
+  /** The sequences that it has a cache for, each of `contextSize` tokens. */
+  slots: number;
+  contextSize: number;
+  threads: number;
+  /** Whether its caches are emptied when a sequence ends. */
+  isPrivate: boolean;
+}
+
+export function hostBackend(sequences: [LlamaContextSequence, ...LlamaContextSequence[]], isPrivate: boolean): Backend {
+  const [{context, model, needsCheckpoints}] = sequences;
+  const hasAxes = "dimension_sections" in (model.fileInfo.architectureMetadata.rope ?? {});
   return {
     name: "host",
-    sequence,
-    ...deviceOf(model),
-    threads: threadsOf(context),
+    sequences,
+    device: deviceOf(model).device,
+    placement: placementOf(context),
+    texts: textsOf(model),
+    slots: sequences.length,
     // The host shifts the context rather than fill its last place.
     capacity: context.contextSize - 1,
     batchSize: context.batchSize,
-    parameters: model.fileInsights.totalParameters,
-    bytes: model.fileInsights.modelSize,
-    vocabulary: vocabularyOf(model),
+    // The host would also try it where llama.cpp ends the process: on a sliding window or positions of several axes.
+    canShift: !needsCheckpoints && !hasAxes && model.fileInsights.swaSize === undefined,
+    isPrivate,
   };
 }

@@ -1,65 +1,93 @@
-// The second backend: does the engine's jobs on a sequence of the host, through its public API alone.
+// The second backend: serves the engine's requests on a sequence of the host, through its public API alone.
 
 import type {ControlledEvaluateInputItem, EvaluationPriority, LlamaContextSequence, Token} from "node-llama-cpp";
-import type {Columns} from "../../index.js";
-import {vocabularySize} from "../host/vocabulary.js";
+import type {Columns, HostReply, HostRequest} from "../../index.js";
+import {isRecurrent} from "../host/device.js";
 import {columnsOfMap} from "../sampling/columns.js";
 
 /** The host hands logits over in a Map, which for a whole vocabulary would cost more than the step. */
-const CANDIDATES = 64;
+const CANDIDATES = {needed: 16, most: 64};
 
-export interface HostJob {
-  tokens: Uint32Array;
-  outputs: number;
-  erased: [number, number][];
-  priority: number;
-}
-
-/** Predictors that share a sequence take turns. */
+/** Engines that share a sequence take turns. */
 const queues = new WeakMap<LlamaContextSequence, Promise<unknown>>();
 
-/** @param favoured Tokens that a bias may lift from anywhere in the vocabulary. */
-export function evaluateOnHost(sequence: LlamaContextSequence, job: HostJob, favoured: Token[]): Promise<Columns[]> {
-  const rows = (queues.get(sequence) ?? Promise.resolve()).then(() => evaluate(sequence, job, favoured));
+export function evaluateOnHost(
+  sequence: LlamaContextSequence,
+  request: HostRequest,
+  options: {priority: number; canShift: boolean},
+): Promise<HostReply> {
+  const reply = (queues.get(sequence) ?? Promise.resolve()).then(() => serve(sequence, request, options));
   queues.set(
     sequence,
-    rows.catch(() => {}),
+    reply.catch(() => {}),
   );
-  return rows;
+  return reply;
 }
 
-/** The host would also try it where llama.cpp ends the process: on a sliding window or positions of several axes. */
-function canShift({needsCheckpoints, model}: LlamaContextSequence): boolean {
-  const hasAxes = "dimension_sections" in (model.fileInfo.architectureMetadata.rope ?? {});
-  return !needsCheckpoints && !hasAxes && model.fileInsights.swaSize === undefined;
-}
-
-async function evaluate(sequence: LlamaContextSequence, job: HostJob, favoured: Token[]): Promise<Columns[]> {
-  // The target's vocabulary may be padded with ids that this one lacks.
-  const size = vocabularySize(sequence.model);
-  const tokens = Array.from(job.tokens, (token) => (token < size ? token : 0) as Token);
-  const firstOutput = tokens.length - job.outputs;
-
-  if (job.erased.length > 0 && canShift(sequence)) {
-    const kept = sequence.contextTokens;
-    for (const [start, end] of job.erased) kept.splice(start, end - start);
-    await sequence.adaptStateToTokens(kept, true);
-  }
-  await sequence.adaptStateToTokens(tokens.slice(0, firstOutput), false);
-
-  const filter = {tokens: favoured.filter((token) => token < size), includeTop: CANDIDATES};
+async function serve(
+  sequence: LlamaContextSequence,
+  request: HostRequest,
+  {priority, canShift}: {priority: number; canShift: boolean},
+): Promise<HostReply> {
+  const {erased, outputs, follow, real} = request;
+  const reply: HostReply = {rows: [], tokens: 0, steps: 0};
+  const includeTop = request.needsAllLogits ? CANDIDATES.most : CANDIDATES.needed;
+  const logits = {filter: {tokens: request.favoured as Token[], includeTop}};
   // At temperature 1, top-k leaves the logits as they are and spares the host a sort of all of them.
-  const options = filter.tokens.length === 0 ? {temperature: 1, topK: CANDIDATES, topP: 1} : {};
-  const start = sequence.nextTokenIndex;
-  const input = tokens
-    .slice(start)
-    .map<ControlledEvaluateInputItem>((token, index) =>
-      start + index < firstOutput ? token : [token, {generateNext: {logits: {filter}, options}}],
-    );
-  const results = await sequence.controlledEvaluate(input, {evaluationPriority: job.priority as EvaluationPriority});
-  return Array.from({length: job.outputs}, (_, index) => {
-    const logits = results[firstOutput - start + index]?.next.logits;
-    if (!logits) throw new Error("node-llama-cpp returned no logits");
-    return columnsOfMap(logits);
-  });
+  const options = request.favoured.length === 0 ? {temperature: 1, topK: includeTop, topP: 1} : {};
+
+  /** Brings the cache to `tokens`, and adds a row for each from `firstOutput` on. */
+  async function evaluate(tokens: Token[], firstOutput: number): Promise<void> {
+    await sequence.adaptStateToTokens(tokens.slice(0, firstOutput), false);
+    // A recurrent state is saved before it takes in drafted tokens.
+    if (isRecurrent(sequence.model) && real < tokens.length && sequence.nextTokenIndex <= real) {
+      await append(tokens.slice(0, real), firstOutput);
+      await sequence.takeCheckpoint();
+    }
+    await append(tokens, firstOutput);
+    reply.steps++;
+  }
+
+  async function append(tokens: Token[], firstOutput: number): Promise<void> {
+    const start = sequence.nextTokenIndex;
+    const item = (token: Token, index: number): ControlledEvaluateInputItem =>
+      start + index < firstOutput ? token : [token, {generateNext: {logits, options}}];
+    const input = tokens.slice(start).map(item);
+    const results = await sequence.controlledEvaluate(input, {evaluationPriority: priority as EvaluationPriority});
+    reply.tokens += input.length;
+    for (let index = Math.max(0, firstOutput - start); index < input.length; index++) {
+      const row = results[index]?.next.logits;
+      if (!row) throw new Error("node-llama-cpp returned no logits");
+      reply.rows.push(columnsOfMap(row));
+    }
+  }
+
+  if (erased.length > 0) {
+    const kept = sequence.contextTokens;
+    for (const [start, end] of erased) kept.splice(start, canShift ? end - start : Infinity);
+    await sequence.adaptStateToTokens(kept, canShift);
+  }
+  const tokens = Array.from(request.tokens) as Token[];
+  const firstOutput = tokens.length - outputs;
+  await evaluate(tokens, firstOutput);
+  if (!follow) return reply;
+
+  for (let index = 0, reach = 1; index < reply.rows.length; index++) {
+    const {token, probability} = topOf(reply.rows[index] as Columns);
+    const next = firstOutput + index + 1;
+    reach *= probability;
+    if (token === tokens[next]) continue;
+    const goesOn = index + 1 < follow.outputs && reach >= follow.leastReach && probability >= follow.leastConfidence;
+    if (!goesOn || sequence.model.isEogToken(token)) break;
+    tokens.splice(next, Infinity, token);
+    reply.rows.length = index + 1;
+    await evaluate(tokens, next);
+  }
+  return {...reply, followed: tokens.slice(firstOutput + 1)};
+}
+
+/** The host lists the likeliest first. */
+function topOf({ids, logits}: Columns): {token: Token; probability: number} {
+  const highest = logits[0] ?? 0;
+  return {token: ids[0] as Token, probability: 1 / logits.reduce((sum, logit) => sum + Math.exp(logit - highest), 0)};
 }

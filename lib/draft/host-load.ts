@@ -1,50 +1,67 @@
 // Loads a draft model with node-llama-cpp, for the devices and architectures that our llama.cpp lacks.
 
-import type {Llama, LlamaModel} from "node-llama-cpp";
+import {InsufficientMemoryError, type Llama, type LlamaModel} from "node-llama-cpp";
 import {codedError, messageOf} from "../errors.js";
-import {type Backend, hostBackend} from "./backend.js";
+import {type Backend, hostBackend, type LoadOptions} from "./backend.js";
 
-export interface HostLoadOptions {
-  path: string;
-  contextSize: number;
-  threads: number;
-  gpuLayers: number | undefined;
-}
+/** As many as foretoken's own llama.cpp keeps. */
+const CHECKPOINTS = {max: 4};
 
 /** Sequences of one file share its weights, which go when the last of them does. */
 const shared = new WeakMap<Llama, Map<string, {model: Promise<LlamaModel>; users: number}>>();
 
+/** @param gpuLayers Never the host's `"auto"`, which would put on the CPU what does not fit. */
 export async function loadOnHost(
   llama: Llama,
-  options: HostLoadOptions,
+  options: LoadOptions,
+  gpuLayers: number | "max",
 ): Promise<{backend: Backend; release(): Promise<void>}> {
-  const {path, contextSize, threads, gpuLayers = "auto"} = options;
+  const {path, slots, contextSize, threads, isPrivate, signal, onLoadProgress} = options;
   const models = shared.get(llama) ?? new Map<string, {model: Promise<LlamaModel>; users: number}>();
   const key = `${gpuLayers} ${path}`;
-  const entry = models.get(key) ?? {model: llama.loadModel({modelPath: path, gpuLayers}), users: 0};
+  const isFirst = !models.has(key);
+  const load = () => llama.loadModel({modelPath: path, gpuLayers, loadSignal: signal, onLoadProgress});
+  const entry = models.get(key) ?? {model: load(), users: 0};
   shared.set(llama, models.set(key, entry));
   entry.users++;
   const leave = async () => {
     if (--entry.users > 0) return;
-    models.delete(key);
-    await entry.model.then(
-      (model) => model.dispose(),
-      () => {},
-    );
+    if (models.get(key) === entry) models.delete(key);
+    await (await entry.model.catch(() => undefined))?.dispose();
   };
 
+  let model: LlamaModel | undefined;
   try {
-    const model = await entry.model;
+    model = await entry.model;
     // A sliding-window model could not take tokens back without the full cache.
     const context = await model.createContext({
       contextSize: Math.min(contextSize, model.trainContextSize),
+      sequences: slots,
       threads,
       swaFullCache: true,
+      createSignal: signal,
     });
-    return {backend: hostBackend(context.getSequence()), release: () => context.dispose().finally(leave)};
+    const next = () => context.getSequence({checkpoints: CHECKPOINTS});
+    const backend = hostBackend([next(), ...Array.from({length: slots - 1}, next)], isPrivate);
+    return {backend, release: () => context.dispose().finally(leave)};
   } catch (cause) {
+    if (!model && models.get(key) === entry) models.delete(key);
     await leave();
-    const message = `Cannot load the model ${JSON.stringify(path)}: ${messageOf(cause)}. Give the path of a model that node-llama-cpp supports.`;
-    throw codedError("ERR_UNSUPPORTED_MODEL", message, {cause});
+    signal?.throwIfAborted();
+    // The load may have been another caller's, who has cancelled it.
+    if (!model && !isFirst) return loadOnHost(llama, options, gpuLayers);
+    const lacksMemory = cause instanceof InsufficientMemoryError || /VRAM|out of .*memory/i.test(messageOf(cause));
+    const problem = `Cannot load the model ${JSON.stringify(path)}: ${messageOf(cause)}.`;
+    if (gpuLayers !== 0 && (lacksMemory || model))
+      throw codedError(
+        "ERR_OUT_OF_VRAM",
+        `${problem} Too little VRAM is left for it. A context takes all that is free unless it is given a contextSize, so give the target's one. Or run the draft on the CPU, from loadDraftSequence with gpuLayers: 0.`,
+        {cause},
+      );
+    if (lacksMemory || model)
+      throw codedError("ERR_CONTEXT_CREATION", `${problem} Try a smaller contextSize.`, {cause});
+    throw codedError("ERR_UNSUPPORTED_MODEL", `${problem} Give the path of a model that node-llama-cpp supports.`, {
+      cause,
+    });
   }
 }

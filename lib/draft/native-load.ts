@@ -1,27 +1,21 @@
 import {native} from "../native.js";
-import type {Backend} from "./backend.js";
+import type {Backend, LoadOptions} from "./backend.js";
 import {tryFile} from "./trial.js";
 
 /** Larger batches are no faster on a CPU, need more memory, and keep other drafts waiting for longer. */
 const BATCH_SIZE = 256;
 
-export interface NativeLoadOptions {
-  path: string;
-  contextSize: number;
-  threads: number;
-  gpuLayers: number;
-  signal?: AbortSignal | undefined;
-  onLoadProgress?: ((progress: number) => void) | undefined;
-}
-
 /** Loads a model into foretoken's own llama.cpp. */
-export async function loadNative({signal, onLoadProgress, ...options}: NativeLoadOptions): Promise<Backend> {
+export async function loadNative(
+  {signal, onLoadProgress, ...options}: LoadOptions,
+  gpuLayers: number,
+): Promise<Backend & {name: "native"}> {
   signal?.throwIfAborted();
-  const {canShift} = await tryFile(options.path, {name: "native", gpuLayers: options.gpuLayers}, signal);
+  const {canShift} = await tryFile(options.path, {name: "native", gpuLayers}, signal);
   signal?.throwIfAborted();
-  const sequence = new native.NativeSequence();
+  const context = new native.NativeDraftContext();
   const failure = new AbortController();
-  const cancel = () => void sequence.dispose();
+  const cancel = () => void context.dispose();
   let reported = -1;
   const report = (progress: number) => {
     try {
@@ -34,8 +28,8 @@ export async function loadNative({signal, onLoadProgress, ...options}: NativeLoa
 
   signal?.addEventListener("abort", cancel);
   try {
-    const loaded = await sequence.load(
-      {...options, canShift, batchSize: Math.min(BATCH_SIZE, options.contextSize)},
+    const loaded = await context.load(
+      {...options, gpuLayers, canShift, batchSize: Math.min(BATCH_SIZE, options.contextSize)},
       report,
     );
     report(1);
@@ -44,15 +38,21 @@ export async function loadNative({signal, onLoadProgress, ...options}: NativeLoa
     const gpu = loaded.gpuLayers > 0 && native.buildInfo().gpu;
     return {
       name: "native",
-      sequence,
+      context,
       device: gpu || "cpu",
-      usesCpu: !gpu,
-      threads: options.threads,
+      placement: {
+        usesCpu: !gpu,
+        usesGpu: Boolean(gpu),
+        threads: options.threads,
+        parameters: loaded.parameters,
+        bytes: loaded.bytes,
+      },
+      texts: loaded.texts,
+      slots: options.slots,
       capacity: loaded.contextSize,
       batchSize: Math.min(BATCH_SIZE, loaded.contextSize),
-      parameters: loaded.parameters,
-      bytes: loaded.bytes,
-      vocabulary: {...loaded.vocabulary, texts: loaded.vocabulary.texts.split("\0")},
+      canShift: loaded.canShift,
+      isPrivate: options.isPrivate,
     };
   } catch (error) {
     reported = Infinity;

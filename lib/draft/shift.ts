@@ -16,7 +16,7 @@ export interface FullContext {
 export async function rangesToDrop(
   full: FullContext,
   {size: sizeOption, strategy}: ContextShiftOptions = {},
-): Promise<number[]> {
+): Promise<[number, number][]> {
   const {tokens, excess, capacity, base} = full;
   const sequence: LlamaContextSequence = Object.create(base, {
     contextTokens: {get: () => Array.from(tokens) as Token[]},
@@ -30,5 +30,5 @@ export async function rangesToDrop(
   // Models lean on their first token, whatever it is.
   const ranges = typeof strategy === "function" ? await strategy({sequence, size}) : [{start: 1, end: 1 + size}];
   const bounded = (index: number) => Math.floor(Math.min(tokens.length, Math.max(0, index))) || 0;
-  return ranges.flatMap(({start, end}) => [bounded(Math.min(start, end)), bounded(Math.max(start, end))]);
+  return ranges.map(({start, end}) => [bounded(Math.min(start, end)), bounded(Math.max(start, end))]);
 }

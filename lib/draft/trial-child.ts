@@ -13,9 +13,9 @@ process.on("disconnect", () => process.kill(process.pid, "SIGKILL"));
 async function tryNative(gpuLayers: number): Promise<() => Promise<void>> {
   const {native} = await import("../native.js");
   return async () => {
-    const sequence = new native.NativeSequence();
+    const sequence = new native.NativeDraftContext();
     await sequence.load(
-      {path, contextSize: CONTEXT_SIZE, batchSize: CONTEXT_SIZE, gpuLayers, canShift: true},
+      {path, slots: 1, contextSize: CONTEXT_SIZE, batchSize: CONTEXT_SIZE, gpuLayers, canShift: true},
       () => {},
     );
     sequence.exercise(false);

@@ -7,6 +7,7 @@ import {fileURLToPath} from "node:url";
 import type {Llama} from "node-llama-cpp";
 import {codedError} from "../errors.js";
 import {log} from "../logger.js";
+import {unlessAborted} from "../promises.js";
 
 /** The child's time: this much, and more for a disk that reads 10 MB a second. */
 const PATIENCE_MS = 30_000;
@@ -55,13 +56,4 @@ async function runChild(path: string, runner: Runner, timeout: number): Promise<
   }).catch(() => {});
   if (stage === undefined) log("warn", `No child process could try ${JSON.stringify(path)}, so it is loaded untried.`);
   return stage;
-}
-
-function unlessAborted<T>(promise: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
-  return new Promise((resolve, reject) => {
-    signal?.throwIfAborted();
-    const abort = () => reject(signal?.reason);
-    signal?.addEventListener("abort", abort, {once: true});
-    promise.then(resolve, reject).finally(() => signal?.removeEventListener("abort", abort));
-  });
 }

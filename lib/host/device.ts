@@ -1,19 +1,20 @@
-import type {LlamaModel} from "node-llama-cpp";
-import type {DeviceInfo} from "../../index.js";
+import type {LlamaContext, LlamaModel} from "node-llama-cpp";
+import type {PlacementInfo} from "../../index.js";
+import {threadsOf} from "./threads.js";
 
-export interface Placement {
-  /** `"cpu"`, or the host's name for a GPU interface. */
-  device: string;
-  /** Whether any layer runs on the CPU. */
-  usesCpu: boolean;
-}
-
-export function deviceOf({llama, gpuLayers, fileInsights}: LlamaModel): Placement {
+/** `"cpu"`, or the host's name for a GPU interface, and whether any layer runs on the CPU. */
+export function deviceOf({llama, gpuLayers, fileInsights}: LlamaModel): {device: string; usesCpu: boolean} {
   const gpu = gpuLayers > 0 && llama.gpu;
   return {device: gpu || "cpu", usesCpu: !gpu || gpuLayers < fileInsights.totalLayers};
 }
 
-/** What the engine's first beliefs about costs follow from. @param kernels What computes the layers on the CPU. */
-export function deviceInfo(usesCpu: boolean, kernels: string, bytes: number, parameters: number): DeviceInfo {
-  return {name: usesCpu ? kernels : "gpu", bytesPerWeight: bytes / parameters || 1};
+export function placementOf(context: LlamaContext): Omit<PlacementInfo, "kernels"> {
+  const {device, usesCpu} = deviceOf(context.model);
+  const {totalParameters: parameters, modelSize: bytes} = context.model.fileInsights;
+  return {usesCpu, usesGpu: device !== "cpu", threads: threadsOf(context), parameters, bytes};
+}
+
+/** Whether part of the model's state cannot be cut, only restored. */
+export function isRecurrent({fileInsights}: LlamaModel): boolean {
+  return Boolean(fileInsights.isRecurrent || fileInsights.isHybrid);
 }

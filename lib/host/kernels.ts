@@ -2,7 +2,6 @@
 
 import type {LlamaContext, LlamaModel} from "node-llama-cpp";
 import type {NativeKernels} from "../../index.js";
-import {invalid} from "../checks.js";
 import {codedError, messageOf} from "../errors.js";
 import {log} from "../logger.js";
 import {native} from "../native.js";
@@ -40,11 +39,6 @@ export interface Lease {
   release(): void;
 }
 
-export function checkKernelsOption(value: unknown): boolean | undefined {
-  if (value === undefined || typeof value === "boolean") return value;
-  throw invalid("kernels", "true or false", value);
-}
-
 export function hostArithmetic(kernelsReason: string): Arithmetic {
   return {kernels: "host", kernelsReason, exact: false};
 }
@@ -61,6 +55,7 @@ export class ContextKernels {
   readonly #context: LlamaContext;
   /** Known once anyone has wanted the kernels. */
   #best: Arithmetic | undefined;
+  #native: NativeKernels | undefined;
 
   private constructor(context: LlamaContext) {
     this.#context = context;
@@ -90,6 +85,11 @@ export class ContextKernels {
     return {arithmetic: this.arithmetic, release: () => void this.#wishes.delete(key)};
   }
 
+  /** The top token at an output of the latest batch, and its probability, where the kernels run. Only between batches. */
+  topToken(logitIndex: number): [number, number] | undefined {
+    return (this.arithmetic.kernels !== "host" && this.#native?.topToken(logitIndex)) || undefined;
+  }
+
   #has(wish: boolean): boolean {
     return [...this.#wishes.values()].includes(wish);
   }
@@ -98,7 +98,7 @@ export class ContextKernels {
     const {device, usesCpu} = deviceOf(this.#context.model);
     if (!usesCpu) return hostArithmetic(`The model runs on ${device}.`);
     try {
-      const {name, hasAccelerator} = this.#attach();
+      const {name, hasAccelerator} = (this.#native = this.#attach());
       const kernelsReason = whyInexact(this.#context.model, hasAccelerator);
       return {kernels: name as Arithmetic["kernels"], kernelsReason, exact: kernelsReason === undefined};
     } catch (error) {

@@ -1,35 +1,42 @@
 import {TokenMeter} from "node-llama-cpp";
-import type {SequenceInternals} from "../host/internals/sequence.js";
+import type {Batches} from "../host/internals/context.js";
 
 /**
  * One decode of the loop, as it passes through the context's batching.
  *
  * It stands in for the token meter, which the host calls as it builds each batch: the one moment that shows
- * which batch the decode went into, and whether it was alone there.
+ * which batch the decode went into, and who else was waiting.
  */
 export class Batch extends TokenMeter {
-  /** Whether another sequence was decoding at the same time. */
-  isShared = false;
-  readonly #host: SequenceInternals;
-  readonly #meter: TokenMeter | undefined;
+  /** The most decodes that were waiting with it, itself included. */
+  company = 0;
+  /** Its number of tokens, and when it was queued. */
+  size = 0;
+  start = Infinity;
+  #meter: TokenMeter | undefined;
+  readonly #batches: Batches;
   /** Which of the context's batches took its first token. */
   #number: number | undefined;
 
-  /** @param meter Gets the host's counts, if they are right as they are. */
-  constructor(host: SequenceInternals, meter?: TokenMeter) {
+  constructor(batches: Batches) {
     super();
-    this.#host = host;
-    this.#meter = meter;
+    this.#batches = batches;
   }
 
   /** Whether all of its logits are still there. They last until the context's next batch, its own second part included. */
   get isIntact(): boolean {
-    return this.#number === this.#host.batches.count;
+    return this.#number === this.#batches.count;
+  }
+
+  /** @param meter Gets the host's counts, if they are right as they are. */
+  begin(size: number, meter?: TokenMeter): this {
+    [this.size, this.start, this.#meter] = [size, performance.now(), meter];
+    return this;
   }
 
   override useTokens(count: number, type: "input" | "output"): void {
-    this.#number ??= this.#host.batches.count + 1;
-    this.isShared ||= this.#host.batches.queuedDecodes > 1;
+    this.#number ??= this.#batches.count + 1;
+    this.company = Math.max(this.company, this.#batches.queuedDecodes);
     this.#meter?.useTokens(count, type);
   }
 }

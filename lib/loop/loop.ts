@@ -1,60 +1,75 @@
-import type {ContextShiftOptions, LlamaContext, SequenceEvaluateOptions, Token, TokenPredictor} from "node-llama-cpp";
+import type {ContextShiftOptions, SequenceEvaluateOptions, Token, TokenPredictor} from "node-llama-cpp";
 import {isToken} from "../checks.js";
 import {GrammarCursor} from "../host/grammar.js";
-import type {Decode, GenerationOptions, Hooks, SequenceInternals} from "../host/internals/sequence.js";
+import {
+  type Decode,
+  type GenerationOptions,
+  type Hooks,
+  type SequenceInternals,
+  tokenOf,
+} from "../host/internals/sequence.js";
 import {vocabularySize} from "../host/vocabulary.js";
-import {Batch} from "./batch.js";
 import {splitCallbacks} from "./callbacks.js";
 import type {PredictorGuard} from "./guard.js";
-import type {LoopLink, LoopObserver} from "./link.js";
+import type {Drafter, LoopLink} from "./link.js";
+import {Passes} from "./passes.js";
+import {readPrompt} from "./prompt.js";
 import {roomForDraft} from "./room.js";
+import {Seat} from "./seat.js";
 import {Verifier} from "./verifier.js";
 
-/** The steps without drafts after logits were lost to another sequence. Each loss doubles it. */
+/** The steps without drafts after logits were lost to a sequence without the loop. Each loss doubles it. */
 const FIRST_REST = 8;
 
 interface Generation {
   /** As the predictor gets them. */
   options: SequenceEvaluateOptions;
+  seat: Seat;
   /** Why the predictor is out of use for the rest of it. */
   fault?: string;
   restingSteps: number;
   nextRest: number;
+  /** Which of the context's passes was its latest. */
+  pass?: number;
 }
 
-/** The number of loops on each context that are in the middle of a step. */
-const busyLoops = new WeakMap<LlamaContext, number>();
-
-/** Runs the host's plain loop, and asks the predictor for a draft whenever that needs a pass of the target. */
+/** Runs the host's plain loop, and takes a draft along whenever that needs a pass of the target. */
 export class VerificationLoop implements Hooks, LoopLink {
-  observer: LoopObserver | undefined;
+  drafter: Drafter | undefined;
   pauseReason: string | undefined;
+  /** The generation that the predictor is following. */
+  generation: Generation | undefined;
   readonly #host: SequenceInternals;
   readonly #predictor: TokenPredictor;
   readonly #guard: PredictorGuard;
   readonly #verifier: Verifier;
+  readonly #passes: Passes;
   readonly #generations = new WeakMap<ContextShiftOptions, Generation>();
-  /** The generation that the predictor is following. */
-  #current: Generation | undefined;
-  #wasShared = false;
 
-  constructor(host: SequenceInternals, predictor: TokenPredictor, guard: PredictorGuard) {
+  constructor(
+    host: SequenceInternals,
+    predictor: TokenPredictor,
+    guard: PredictorGuard,
+    readonly isAdopted: boolean,
+  ) {
     this.#host = host;
     this.#guard = guard;
     this.#predictor = predictor;
+    this.#passes = Passes.of(host.sequence.context, host.batches);
     this.#verifier = new Verifier(host, this, () => void this.#ask(() => predictor.stop(true)));
   }
 
   async *generate(options: GenerationOptions, plain: (options: GenerationOptions) => AsyncGenerator): AsyncGenerator {
     const {target, predictor} = splitCallbacks(options, this.#host.sequence.model);
-    const generation: Generation = {options: predictor, restingSteps: 0, nextRest: FIRST_REST};
+    const generation: Generation = {options: predictor, seat: new Seat(), restingSteps: 0, nextRest: FIRST_REST};
     this.#generations.set(options.contextShift, generation);
     try {
       yield* plain(target);
     } finally {
-      if (this.#current === generation) {
-        void this.#ask(() => this.#predictor.stop());
-        this.#current = undefined;
+      this.#passes.excuse(generation.seat);
+      if (this.generation === generation) {
+        this.generation = undefined;
+        void this.#ask(() => this.#predictor.stop(), generation);
         await this.#verifier.settle();
       }
     }
@@ -64,103 +79,128 @@ export class VerificationLoop implements Hooks, LoopLink {
     return this.#verifier.withoutDrafts(action);
   }
 
+  /** Lets the cache hold no draft ever again. */
+  retire(): Promise<void> {
+    return this.#verifier.retire();
+  }
+
   async decode(request: Decode): Promise<unknown[]> {
     const generation = this.#generations.get(request.shift);
-    if (!generation) return this.withoutDrafts(() => this.#host.decode(request));
-
-    const {context} = this.#host.sequence;
-    busyLoops.set(context, (busyLoops.get(context) ?? 0) + 1);
+    if (!generation) return this.withoutDrafts(() => this.#read(request, undefined));
+    this.#passes.enter(generation.seat);
     try {
-      return await this.#step(generation, request);
+      const result = await this.#step(generation, request);
+      const token = tokenOf(result[request.tokens.length - 1]);
+      if (isToken(token) && !this.#host.sequence.model.isEogToken(token as Token))
+        this.drafter?.sampled(token as Token);
+      return result;
     } finally {
-      busyLoops.set(context, (busyLoops.get(context) ?? 1) - 1);
+      generation.seat.leave();
     }
   }
 
   async #step(generation: Generation, request: Decode): Promise<unknown[]> {
+    const {seat} = generation;
     if (this.#isFollowing(generation)) {
       void this.#ask(() => this.#predictor.pushTokens([...request.tokens]));
       if (this.#verifier.expects(request)) {
         const result = await this.#verifier.continue(request);
         if (result) return result;
-        generation.restingSteps = generation.nextRest;
-        generation.nextRest *= 2;
+        if (generation.pass === this.#passes.count) generation.restingSteps = (generation.nextRest *= 2) / 2;
       }
     }
     await this.#verifier.settle();
-    if (!this.#isFollowing(generation)) await this.#reset(generation, request.tokens);
-
-    // Drafts behind a prompt would delay the first token, and could be split off into another batch.
-    const room = request.tokens.length === 1 ? this.#room : 0;
-    this.pauseReason = this.#whyPause(generation);
+    const isNew = !this.#isFollowing(generation);
+    if (isNew) await this.#aside(seat, () => this.#reset(generation, request.tokens));
+    const isAsked = this.drafter?.speaksFor(this.#predictor) === true;
+    this.pauseReason = this.#whyPause(generation, isAsked);
     generation.restingSteps--;
-    const isRound = room > 0 && this.pauseReason === undefined;
-    const predicted = isRound ? await this.#ask(() => this.#predictor.predictTokens()) : undefined;
-    const start = performance.now();
-    const prepared = await this.#prepare(generation, predicted, room);
-    const draft = this.#verifier.isReady ? prepared : [];
+    // Drafts behind a prompt would delay the first token.
+    if (isNew || request.tokens.length > 1 || this.#needsShift(request)) {
+      const result = await this.#read(request, seat);
+      this.drafter?.passed();
+      return result;
+    }
 
-    const batch = new Batch(this.#host, draft.length > 0 ? undefined : request.meter);
-    const result =
-      draft.length > 0
-        ? await this.#verifier.start(request, draft, batch)
-        : await this.#host.decode({...request, meter: batch});
-    this.#wasShared = batch.isShared || this.#host.batches.queuedDecodes > 0;
-    if (isRound && !this.#wasShared) this.observer?.verified(1 + draft.length, performance.now() - start);
-    return result;
+    const canDraft = this.#room > 0 && this.pauseReason === undefined;
+    const own =
+      canDraft && !isAsked ? await this.#aside(seat, () => this.#ask(() => this.#predictor.predictTokens())) : [];
+    const room = this.#passes.hasOutsiders ? 0 : this.#room;
+    return this.#passes.join({
+      lane: this.#host.lane,
+      seat,
+      drafter: this.drafter,
+      room: {alone: room, shared: this.#host.isRecurrent ? 0 : room, isAsked: canDraft && isAsked},
+      decode: ({draft, padded, batch, isAlone}) => {
+        generation.pass = this.#passes.count;
+        const usable = this.#usablePart(generation, isAsked || !isAlone ? draft : own);
+        return this.#verifier.start(request, usable, Math.min(padded, this.#room), batch);
+      },
+    });
+  }
+
+  #read(request: Decode, seat: Seat | undefined): Promise<unknown[]> {
+    // A shift can evaluate tokens itself, and must not wait for the pass that waits for it.
+    if (this.#needsShift(request)) return this.#aside(seat, () => this.#host.decode(request));
+    return this.#verifier.exclusively(() =>
+      readPrompt(this.#host, this.#passes, request, {seat, drafter: this.drafter}),
+    );
+  }
+
+  #needsShift({tokens}: Decode): boolean {
+    const {nextTokenIndex, contextSize} = this.#host.sequence;
+    return nextTokenIndex + tokens.length >= contextSize;
+  }
+
+  /** Runs what may take any time, without holding up the other sequences. */
+  async #aside<T>(seat: Seat | undefined, action: () => Promise<T>): Promise<T> {
+    if (seat) this.#passes.excuse(seat);
+    return action().finally(() => seat && this.#passes.enter(seat));
   }
 
   /** A draft ends before the host's next checkpoint, which must hold real tokens alone. */
   get #room(): number {
     const {context, nextTokenIndex} = this.#host.sequence;
     const length = nextTokenIndex + 1;
-    return Math.min(roomForDraft(context, length), this.#host.nextCheckpointLength - 1 - length);
+    return Math.max(0, Math.min(roomForDraft(context, length), this.#host.nextCheckpointLength - 1 - length));
   }
 
   #isFollowing(generation: Generation): boolean {
-    return this.#current === generation && !this.#host.isPredictorStale;
+    return this.generation === generation && !this.#host.isPredictorStale;
   }
 
   async #reset(generation: Generation, tokens: Token[]): Promise<void> {
     const {sequence: targetSequence} = this.#host;
     const stateTokens = [...targetSequence.contextTokens, ...tokens];
-    this.#current = generation;
+    this.generation = generation;
     this.#host.isPredictorStale = false;
-    // Lets generations that start together see each other.
-    await Promise.resolve();
-    this.pauseReason = this.#whyPause(generation);
     await this.#ask(() => this.#predictor.reset({targetSequence, stateTokens, evaluateOptions: generation.options}));
   }
 
-  #whyPause({fault, restingSteps}: Generation): string | undefined {
+  #whyPause({fault, restingSteps, seat}: Generation, isOurs: boolean): string | undefined {
     if (fault !== undefined) return fault;
-    if (
-      this.#wasShared ||
-      this.#host.batches.queuedDecodes > 0 ||
-      (busyLoops.get(this.#host.sequence.context) ?? 0) > 1
-    )
-      return "Other sequences are generating on this context, and batching them is faster than drafting.";
-    if (restingSteps > 0) return "Other sequences have been decoding on this context in the middle of drafts.";
-    return undefined;
+    if (this.#passes.hasOutsiders || restingSteps > 0)
+      return "Other sequences of this context are decoding without foretoken, and their batches cut drafts short. Use enableSpeculation on the context.";
+    if (this.#passes.isAlone(seat)) return undefined;
+    if (this.#host.isRecurrent)
+      return "Other sequences are generating, and a recurrent or hybrid target drafts only alone.";
+    return isOurs ? undefined : "Other sequences are generating, and only foretoken's own predictors draft together.";
   }
 
-  /** The part of a prediction that the target could accept, with the target ready to take it back. */
-  async #prepare(generation: Generation, predicted: unknown, room: number): Promise<Token[]> {
+  /** The part of a prediction that the target could accept. */
+  #usablePart(generation: Generation, predicted: unknown): Token[] {
     if (!Array.isArray(predicted) || predicted.length === 0 || !this.#isFollowing(generation)) return [];
     const {model} = this.#host.sequence;
     const grammar = GrammarCursor.of(model, generation.options.grammarEvaluationState);
-    const draft: Token[] = predicted.slice(0, room);
+    const draft: Token[] = predicted.slice(0, this.#room);
     const end = draft.findIndex(
       (token) => !isToken(token, vocabularySize(model)) || model.isEogToken(token) || grammar?.advance(token) === false,
     );
-    if (end >= 0) draft.length = end;
-    if (draft.length > 0) await this.#host.takeCheckpoint();
-    return draft;
+    return end < 0 ? draft : draft.slice(0, end);
   }
 
   /** Calls the predictor, at once. Whatever goes wrong in it costs only the drafts of this generation. */
-  async #ask<T>(call: () => T): Promise<Awaited<T> | undefined> {
-    const generation = this.#current;
+  async #ask<T>(call: () => T, generation = this.generation): Promise<Awaited<T> | undefined> {
     if (!generation || generation.fault !== undefined) return undefined;
     try {
       return await call();

@@ -2,23 +2,23 @@ import type {LlamaContextSequence, Token} from "node-llama-cpp";
 import {checkInteger, checkLimit, checkTokens, MOST_DRAFT_TOKENS, MOST_STATE_TOKENS} from "../checks.js";
 import {DraftModel} from "../draft/model.js";
 import {type AnyDraftSequence, checkDraftSequence} from "../draft/source.js";
-import type {KernelsOption} from "../host/kernels.js";
+import {checkMemoryOption, type MemoryOption} from "../memory.js";
 import {checkOptions} from "../options.js";
-import {EnginePredictor, MOST_SIDE_TOKENS} from "./engine.js";
+import {EnginePredictor, MOST_SIDE_TOKENS, type PredictorOptions} from "./engine.js";
 
 const MOST_SIDE_CHARACTERS = 4 * MOST_SIDE_TOKENS;
 /** Whole lines where they fit. A tokenizer's time can grow with the square of a text that has no breaks. */
 const PIECE = /[^]{1,4096}$|[^]{1,4096}(?<=\n)(?=\S)|[^]{1,4096}/gu;
 
 /** What an `AdaptiveTokenPredictor` drafts with and how much it may offer. */
-export interface AdaptiveTokenPredictorOptions extends KernelsOption {
-  /** A small model with the target's vocabulary. Default: none, so drafts come from the text alone. */
+export interface AdaptiveTokenPredictorOptions extends PredictorOptions, MemoryOption {
+  /** A small model. Default: none, so drafts come from the text alone. */
   draftSequence?: AnyDraftSequence | undefined;
   /** The most tokens in a draft, from 0 to 1024. Default: 31, which with the last real token makes a batch of 32. */
   maxTokens?: number | undefined;
 }
 
-/** Drafts from the text so far, a predicted output and a draft model, whichever gains most in each round. */
+/** Drafts from the text so far, a predicted output, a memory and a draft model, whichever gains most in each round. */
 export class AdaptiveTokenPredictor extends EnginePredictor {
   /** The sequence that it was given, if any. */
   readonly draftSequence: AnyDraftSequence | undefined;
@@ -31,14 +31,20 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
     const {
       draftSequence,
       maxTokens = 31,
-      kernels,
-    } = checkOptions("AdaptiveTokenPredictor", options, ["draftSequence", "maxTokens", "kernels"]);
+      memory,
+    } = checkOptions("AdaptiveTokenPredictor", options, [
+      "draftSequence",
+      "maxTokens",
+      "memory",
+      "kernels",
+      "adoptSequence",
+    ]);
     if (draftSequence !== undefined) checkDraftSequence(draftSequence);
     checkLimit("maxTokens", checkInteger("maxTokens", maxTokens), MOST_DRAFT_TOKENS);
-    super(
-      {minTokens: 0, maxTokens, minConfidence: 0, retrieves: true, kernels},
-      draftSequence && new DraftModel(draftSequence),
-    );
+    super({minTokens: 0, maxTokens, minConfidence: 0, retrieves: true}, options, {
+      memory: checkMemoryOption(memory),
+      model: draftSequence && new DraftModel(draftSequence),
+    });
     this.draftSequence = draftSequence;
     this.maxTokens = maxTokens;
   }
@@ -70,6 +76,6 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
     const model = this.target?.disposed === false ? this.target.model : undefined;
     const tokenize = (piece: string) => model?.tokenize(piece, false, "trimLeadingSpace") ?? [];
     const tokens = typeof output === "string" ? (output.match(PIECE) ?? []).flatMap(tokenize) : output;
-    this.engine.setPredictedOutput(Uint32Array.from(tokens));
+    this.drafter.sequence.setPredictedOutput(Uint32Array.from(tokens));
   }
 }

@@ -3,15 +3,22 @@ import {checkLimit, checkNumber, invalid, MOST_DRAFT_TOKENS} from "../checks.js"
 import {DraftModel} from "../draft/model.js";
 import {checkEvaluateOptions, type DraftEvaluateOptions} from "../draft/options.js";
 import {type AnyDraftSequence, checkDraftSequence} from "../draft/source.js";
-import type {KernelsOption} from "../host/kernels.js";
 import {checkOptions} from "../options.js";
 import {SamplerChain} from "../sampling/sampler-chain.js";
-import {EnginePredictor} from "./engine.js";
+import {EnginePredictor, type PredictorOptions} from "./engine.js";
 
-const OPTIONS = ["minTokens", "maxTokens", "minConfidence", "evaluateOptions", "sampler", "kernels"] as const;
+const OPTIONS = [
+  "minTokens",
+  "maxTokens",
+  "minConfidence",
+  "evaluateOptions",
+  "sampler",
+  "kernels",
+  "adoptSequence",
+] as const;
 
 /** Numbers out of range are clamped and fractions rounded down, as by the host's class. */
-export interface DraftSequenceTokenPredictorOptions extends KernelsOption {
+export interface DraftSequenceTokenPredictorOptions extends PredictorOptions {
   /** Tokens to wait for in each round even where they do not pay, from 0 to 1024. Default: 0. */
   minTokens?: number | undefined;
   /** The most tokens in a draft, from `minTokens` to 1024. Default: 16. */
@@ -41,7 +48,7 @@ export class DraftSequenceTokenPredictor<
 
   constructor(draftSequence: Sequence, options: DraftSequenceTokenPredictorOptions = {}) {
     checkDraftSequence(draftSequence);
-    const {evaluateOptions, sampler, kernels} = checkOptions("DraftSequenceTokenPredictor", options, OPTIONS);
+    const {evaluateOptions, sampler} = checkOptions("DraftSequenceTokenPredictor", options, OPTIONS);
     const length = (name: "minTokens" | "maxTokens", least: number, fallback: number) =>
       checkLimit(name, Math.floor(Math.max(least, checkNumber(name, options[name] ?? fallback))), MOST_DRAFT_TOKENS);
     const minTokens = length("minTokens", 0, 0);
@@ -52,11 +59,10 @@ export class DraftSequenceTokenPredictor<
 
     const chain = sampler?.forDrafting();
     const model = new DraftModel(draftSequence, checkEvaluateOptions(evaluateOptions ?? {}), chain?.customStages);
-    super(
-      {minTokens, maxTokens, minConfidence: minConfidence === 1 ? 0 : minConfidence, retrieves: false, kernels},
+    super({minTokens, maxTokens, minConfidence: minConfidence === 1 ? 0 : minConfidence, retrieves: false}, options, {
       model,
-      chain?.native,
-    );
+      sampler: chain?.native,
+    });
     this.#draftSequence = draftSequence;
     this.#minTokens = minTokens;
     this.#maxTokens = maxTokens;

@@ -1,34 +1,41 @@
 import {setImmediate} from "node:timers/promises";
 import {type LlamaContextSequence, type SequenceEvaluateOptions, type Token, TokenPredictor} from "node-llama-cpp";
-import type {EngineConfig, LoopDemand, NativeChain, NativePredictor, Question, Responder} from "../../index.js";
-import {checkLimit, checkObject, checkTokens, invalid, MOST_STATE_TOKENS} from "../checks.js";
+import type {EngineConfig, NativeChain, NativeEngine, PassDemand, Question} from "../../index.js";
+import {checkFlag, checkLimit, checkObject, checkTokens, invalid, MOST_STATE_TOKENS} from "../checks.js";
+import {listenerFor} from "../draft/attach.js";
 import type {DraftSequence} from "../draft/draft-sequence.js";
 import type {DraftModel} from "../draft/model.js";
-import {checkDraftFits, isHostSequence} from "../draft/source.js";
+import {isHostSequence} from "../draft/source.js";
 import {disposedError, hasCode, inUseError, messageOf} from "../errors.js";
-import {deviceInfo, deviceOf} from "../host/device.js";
+import {engineOf} from "../host/engine.js";
 import {checkGrammarOption} from "../host/grammar.js";
 import {onClearHistory} from "../host/history.js";
-import {
-  type Arithmetic,
-  checkKernelsOption,
-  ContextKernels,
-  hostArithmetic,
-  type KernelsOption,
-  type Lease,
-} from "../host/kernels.js";
-import {vocabularySize} from "../host/vocabulary.js";
+import {type Arithmetic, ContextKernels, hostArithmetic, type KernelsOption, type Lease} from "../host/kernels.js";
+import {type GetSequence, sequenceHooksOf} from "../host/new-sequences.js";
 import {log} from "../logger.js";
-import {type LoopLink, loopLinks} from "../loop/link.js";
+import {adopt} from "../loop/install.js";
+import {type Drafter, type LoopLink, loopLinks, type Round} from "../loop/link.js";
 import {roomForDraft} from "../loop/room.js";
+import type {DraftMemory} from "../memory.js";
 import {native} from "../native.js";
-import type {DraftedToken, PredictorStats} from "./stats.js";
+import {Answer} from "./answer.js";
+import type {DraftedToken, PredictorStats, Status} from "./stats.js";
 import {PassTimer, whyDraftsWouldChangeAnswer} from "./stock-loop.js";
+import {Tally} from "./tally.js";
 
 /** After this many empty drafts in a row, `stats` calls drafting off. */
 const EMPTY_ROUNDS_WHEN_OFF = 8;
 /** How much of a text beside the state is indexed. More would delay the first draft. */
 export const MOST_SIDE_TOKENS = 2 ** 16;
+
+/** The options that all of foretoken's predictors have. */
+export interface PredictorOptions extends KernelsOption {
+  /**
+   * Given to the host's `getSequence`, the predictor puts foretoken's loop under that sequence from its second
+   * generation on. `false` keeps the host's loop, which accepts one token a round. Default: `true`.
+   */
+  adoptSequence?: boolean | undefined;
+}
 
 /** The state that a predictor starts from. */
 export interface ResetOptions {
@@ -40,28 +47,40 @@ export interface ResetOptions {
   evaluateOptions?: Readonly<SequenceEvaluateOptions> | undefined;
 }
 
-/** What foretoken's three predictors share: they are configurations of one native engine. */
+interface Parts {
+  model?: DraftModel | undefined;
+  sampler?: NativeChain | undefined;
+  memory?: DraftMemory | undefined;
+}
+
+/** Not a closure, which would hold the predictor. */
+const answerOf = (model: DraftModel, question: Question) => model.answer(question);
+
+/** What foretoken's three predictors share: each is a sequence of its target's engine, with its own configuration. */
 export abstract class EnginePredictor extends TokenPredictor {
   /** @internal Absent where the user has left it open. */
   readonly kernelsOption: boolean | undefined;
-  readonly #engine: NativePredictor;
-  readonly #model: DraftModel | undefined;
+  /** @internal */
+  readonly tally = new Tally();
+  readonly #config: EngineConfig;
+  readonly #parts: Parts;
+  readonly #adopts: boolean;
+  readonly #answer: Answer;
   readonly #timer = new PassTimer();
+  #opened: Drafter | undefined;
   #target: LlamaContextSequence | undefined;
-  #link: LoopLink | undefined;
   #lease: Lease | undefined;
   #arithmetic = hostArithmetic("It has no target yet.");
   #owned: DraftSequence | undefined;
-  /** Pending while the model is being brought to the target. It rejects only for the caller's mistakes. */
+  /** Brings the model to the target. It rejects only for the caller's mistakes, and is tried again after a fault. */
   #attaching: Promise<void> | undefined;
   #stopListening: (() => void) | undefined;
   /** The input of a request that has not been reset for yet, and may be for a new target. */
   #input: Uint32Array | undefined;
   #stateLength = 0;
-  #lastToken: number | undefined;
   /** Changes with the state, so that a draft for an earlier one is recognized. */
   #version = 0;
-  #stops = 0;
+  #isStopped = false;
   #lastDraft: readonly DraftedToken[] = [];
   #whyUnsafe: string | undefined;
   #fault: string | undefined;
@@ -69,34 +88,17 @@ export abstract class EnginePredictor extends TokenPredictor {
   #isDisposed = false;
 
   /** @internal */
-  protected constructor({kernels, ...config}: EngineConfig & KernelsOption, model?: DraftModel, sampler?: NativeChain) {
+  protected constructor(config: EngineConfig, {kernels, adoptSequence}: PredictorOptions, parts: Parts = {}) {
     super();
-    this.kernelsOption = checkKernelsOption(kernels);
-    this.#model = model;
-    this.#engine = new native.NativePredictor(config, listenerFor(model && new WeakRef(model)), sampler);
+    this.kernelsOption = checkFlag("kernels", kernels);
+    this.#adopts = checkFlag("adoptSequence", adoptSequence) ?? true;
+    [this.#config, this.#parts] = [config, parts];
+    this.#answer = new Answer(this.tally, parts.memory);
   }
 
   /** What it has drafted and what was accepted, and why drafting is off if it is. */
   get stats(): PredictorStats {
-    const {rounds, emptyRounds, total, byPosition, model, retrieval, predictedOutput, draftingMs, verifyingMs, fault} =
-      this.#engine.report();
-    const doesNotPay =
-      emptyRounds >= EMPTY_ROUNDS_WHEN_OFF ? "No draft is likely enough to pay for its time." : undefined;
-    const trouble = this.#fault ?? fault ?? this.#whyUnsafe ?? this.#link?.pauseReason ?? doesNotPay;
-    return {
-      rounds,
-      ...total,
-      byPosition,
-      bySource: {model, retrieval, predictedOutput},
-      draftingMs,
-      verifyingMs,
-      ...this.#arithmetic,
-      loop: this.#loop,
-      fallbackReason: this.#link?.fallbackReason,
-      backend: this.#model?.backend?.name,
-      device: this.#model?.backend?.device,
-      offReason: this.#isDisposed ? "The predictor is disposed." : trouble,
-    };
+    return {...structuredClone(this.tally.totals[0]), ...this.status};
   }
 
   /** The latest draft, with each token's source and probability. */
@@ -109,10 +111,41 @@ export abstract class EnginePredictor extends TokenPredictor {
     return this.#isDisposed;
   }
 
+  /** @internal */
+  get status(): Status {
+    const doesNotPay =
+      this.tally.emptyRounds >= EMPTY_ROUNDS_WHEN_OFF ? "No draft is likely enough to pay for its time." : undefined;
+    const trouble = this.#fault ?? this.#whyUnsafe ?? this.#link?.pauseReason ?? doesNotPay;
+    const attached = this.#parts.model?.attached;
+    return {
+      ...this.#arithmetic,
+      loop: this.#loop,
+      fallbackReason: this.#link?.fallbackReason,
+      backend: attached?.backend.name,
+      device: attached?.backend.device,
+      vocabulary: attached?.model.fit,
+      offReason: this.#isDisposed ? "The predictor is disposed." : trouble,
+    };
+  }
+
   /** @internal The live sequence that generates with it, if any. */
   get owner(): LlamaContextSequence | undefined {
     const target = this.#target;
     return target?.tokenPredictor === this && !target.disposed && !target.context.disposed ? target : undefined;
+  }
+
+  /** @internal */
+  protected get target(): LlamaContextSequence | undefined {
+    return this.#target;
+  }
+
+  /** @internal Without a target, it has an engine of its own. */
+  protected get drafter(): Drafter {
+    return (this.#opened ??= this.#open(new native.NativeEngine()));
+  }
+
+  get #link(): LoopLink | undefined {
+    return this.#target && loopLinks.get(this.#target);
   }
 
   get #loop(): PredictorStats["loop"] {
@@ -120,7 +153,7 @@ export abstract class EnginePredictor extends TokenPredictor {
     return this.#target?.tokenPredictor ? "host" : undefined;
   }
 
-  /** Replaces the state. Rejects if the arguments are wrong or the vocabularies differ, never for a fault in drafting. */
+  /** Replaces the state. Rejects if the arguments are wrong or the vocabularies cannot be mapped, never for a fault in drafting. */
   reset(options: ResetOptions): Promise<void> {
     const done = this.#reset(options);
     // When it preloads, the host awaits this only after its own pass: too late to count as handling it.
@@ -137,30 +170,21 @@ export abstract class EnginePredictor extends TokenPredictor {
       this.#stateLength + copy.length,
       MOST_STATE_TOKENS,
     );
-    this.#lastToken = copy.at(-1);
     this.#version++;
     const pass = this.#timer.stop();
-    if (pass) this.#engine.verified(pass.size, pass.ms);
-    this.#model?.push(copy);
-    this.#engine.push(copy);
+    if (pass) this.drafter.engine.verified([[0, pass.size]], pass.ms);
+    this.tally.add("verifyingMs", pass?.ms ?? 0);
+    this.#answer.pushed(copy);
+    this.#parts.model?.push(copy);
+    this.drafter.sequence.push(copy);
   }
 
   /** The next tokens, as many as are expected to pay. None if the state changes before they are ready. Never rejects. */
   async predictTokens(): Promise<Token[]> {
-    const [version, stops] = [this.#version, this.#stops];
-    if (this.#attaching) await this.#attaching.catch(() => {});
-    if (version !== this.#version || stops !== this.#stops || this.#isDisposed) return [];
-    try {
-      if (this.#whyUnsafe === undefined) this.#model?.refresh(this.#engine, this.#lastToken);
-    } catch (error) {
-      this.#report(`An option of the draft model threw: ${messageOf(error)}`);
-      return [];
-    }
-    const draft = await this.#engine.predict(this.#demand());
-    if (version !== this.#version) return [];
-    this.#lastDraft = draft as DraftedToken[];
+    const draft = await this.#ask(this.#demand());
+    if (this.#loop !== "foretoken") this.tally.pass();
     if (this.#loop === "host") this.#timer.start(draft.length);
-    return draft.map(({token}) => token as Token);
+    return draft;
   }
 
   /**
@@ -168,24 +192,21 @@ export abstract class EnginePredictor extends TokenPredictor {
    * @param untilPredictionsExhausted Also drafts no more until the tokens it has are used up or refuted. Default: false.
    */
   override stop(untilPredictionsExhausted = false): void {
-    this.#stops++;
-    this.#engine.stop(Boolean(untilPredictionsExhausted));
+    this.#isStopped = true;
+    this.#opened?.sequence.stop(Boolean(untilPredictionsExhausted));
+    if (!untilPredictionsExhausted && !this.#link?.generation) this.#endAnswer();
   }
 
   /** Replaces the input, such as the user's message. Its last 65,536 tokens are looked up even where the state lacks them. */
   override updateInputTokens(tokens: readonly Token[]): void {
     this.#input = checkTokens("tokens", tokens).slice(-MOST_SIDE_TOKENS);
-    this.#engine.setInput(this.#input);
+    this.#opened?.sequence.setInput(this.#input);
   }
 
   /** Ends all work. Later calls do nothing and draft nothing. A draft sequence that you gave it stays usable. */
   override dispose(): void {
     this.#isDisposed = true;
-    this.#version++;
-    this.#engine.dispose();
-    this.#stopListening?.();
-    this.#lease?.release();
-    this.#model?.detach();
+    this.#leaveTarget();
     this.#owned?.dispose().catch((error: unknown) => log("warn", messageOf(error)));
   }
 
@@ -202,55 +223,61 @@ export abstract class EnginePredictor extends TokenPredictor {
 
   /** @internal Starts over if the target is a new one. */
   meet(target: LlamaContextSequence): void {
-    if (target === this.#target) return;
-    const {model} = target;
-    checkDraftFits(this.#model?.sequence, model);
-    this.#arithmetic = this.#chooseKernels(target);
-    const endTokens = [model.tokens.eos, model.tokens.eot].filter((token) => token !== null);
-    const {modelSize, totalParameters, isRecurrent, isHybrid} = model.fileInsights;
-    this.#engine.setTarget({
-      vocabularySize: vocabularySize(model),
-      endTokens,
-      device: deviceInfo(deviceOf(model).usesCpu, this.#arithmetic.kernels, modelSize, totalParameters),
-      isRecurrent: Boolean(isRecurrent || isHybrid),
+    if (target !== this.#target) {
+      const [lease, arithmetic] = this.#chooseKernels(target);
+      this.#leaveTarget();
+      [this.#target, this.#lease, this.#arithmetic, this.#attaching] = [target, lease, arithmetic, undefined];
+      this.#opened = this.#open(engineOf(target.context, arithmetic.kernels));
+      // Called by hand, its state is the caller's to keep.
+      this.#stopListening =
+        target.tokenPredictor && onClearHistory(target, (moment) => this.#forget(moment === "called"));
+    }
+    const {engine, sequence} = this.drafter;
+    this.#attaching ??= this.#parts.model?.attach(engine, sequence, target).catch((error: unknown) => {
+      if (hasCode(error, "ERR_VOCABULARY_MISMATCH")) throw error;
+      this.#attaching = undefined;
+      this.#report(messageOf(error));
     });
-    if (this.#link?.observer === this.#engine) this.#link.observer = undefined;
-    this.#target = target;
-    this.#link = loopLinks.get(target);
-    if (this.#input) this.#engine.setInput(this.#input);
+    this.#attaching?.catch(() => {});
+  }
+
+  #open(engine: NativeEngine): Drafter {
+    const {model, sampler, memory} = this.#parts;
+    const listener = listenerFor(model && new WeakRef(model), answerOf);
+    const sequence = engine.open(this.#config, listener, sampler, memory?.native);
+    if (this.#input) sequence.setInput(this.#input);
+    return {
+      engine,
+      sequence,
+      speaksFor: (predictor) => predictor === this && this.#isUnchanged,
+      begin: (demand) => this.#begin(demand),
+      passed: (ms = 0) => (this.tally.pass(), this.tally.add("verifyingMs", ms)),
+      sampled: (token) => this.#answer.sampled(token),
+    };
+  }
+
+  /** Whether no subclass has its own way of predicting. */
+  get #isUnchanged(): boolean {
+    return this.predictTokens === EnginePredictor.prototype.predictTokens;
+  }
+
+  #leaveTarget(): void {
+    this.#version++;
+    this.#endAnswer();
+    if (this.#link && this.#link.drafter === this.#opened) this.#link.drafter = undefined;
+    this.#opened?.sequence.close();
     this.#stopListening?.();
-    // Called by hand, its state is the caller's to keep.
-    this.#stopListening =
-      target.tokenPredictor && onClearHistory(target, (moment) => this.#forget(moment === "called"));
-
-    const attaching: Promise<void> | undefined = this.#model?.attach(this.#engine, target).then(
-      () => void (this.#attaching === attaching && (this.#attaching = undefined)),
-      (error: unknown) => {
-        if (hasCode(error, "ERR_VOCABULARY_MISMATCH")) throw error;
-        this.#report(messageOf(error));
-      },
-    );
-    attaching?.catch(() => {});
-    this.#attaching = attaching;
-  }
-
-  /** @internal */
-  protected get engine(): NativePredictor {
-    return this.#engine;
-  }
-
-  /** @internal */
-  protected get target(): LlamaContextSequence | undefined {
-    return this.#target;
+    this.#lease?.release();
+    this.#parts.model?.detach();
   }
 
   async #reset(options: ResetOptions): Promise<void> {
     const {targetSequence: target, stateTokens, evaluateOptions = {}} = checkObject("The argument of reset", options);
-    const tokens = checkTokens("stateTokens", stateTokens);
+    const [tokens, {model}] = [checkTokens("stateTokens", stateTokens), this.#parts];
     checkGrammarOption(checkObject("evaluateOptions", evaluateOptions).grammarEvaluationState);
-    if ((target !== undefined || this.#model) && !isHostSequence(target))
+    if ((target !== undefined || model) && !isHostSequence(target))
       throw invalid("targetSequence", "a LlamaContextSequence", target);
-    if (target && target === this.#model?.sequence)
+    if (target && target === model?.sequence)
       throw invalid("targetSequence", "another sequence than the draft sequence", "the same");
     if (target?.tokenPredictor === this && target !== this.#target) {
       if (this.#isDisposed) throw disposedError("tokenPredictor");
@@ -258,79 +285,115 @@ export abstract class EnginePredictor extends TokenPredictor {
     }
     if (this.#isDisposed) return;
 
-    const [version, stops] = [++this.#version, this.#stops];
     if (target) this.meet(target);
-    this.#input = undefined;
-    if (this.#link) this.#link.observer = this.#engine;
-    if (!this.#attaching) this.#fault = undefined;
-    this.#whyUnsafe =
-      target && this.#loop === "host" ? whyDraftsWouldChangeAnswer(target.model, evaluateOptions) : undefined;
-    this.#stateLength = tokens.length;
-    this.#lastToken = tokens.at(-1);
+    const [link, loop, {drafter}, version] = [this.#link, this.#loop, this, ++this.#version];
+    if (link) link.drafter = drafter;
+    if (!link?.generation || link.generation !== this.#answer.generation) this.#endAnswer();
+    this.#answer.reset(link?.generation);
+    [this.#input, this.#fault, this.#isStopped, this.#stateLength] = [undefined, undefined, false, tokens.length];
+    this.#whyUnsafe = target && loop === "host" ? whyDraftsWouldChangeAnswer(target.model, evaluateOptions) : undefined;
     this.#timer.reset();
     // Where rounding depends on the drafts, a request that should repeat its answer must repeat its drafts.
     const {temperature = 0, seed} = evaluateOptions;
-    const isRepeatable =
-      this.#loop !== undefined && !this.#arithmetic.exact && (temperature <= 0 || seed !== undefined);
-    if (target) this.#model?.reset(target, evaluateOptions, isRepeatable);
-    this.#engine.reset(tokens, this.#model?.priority ?? 0);
+    const isRepeatable = loop !== undefined && !this.#arithmetic.exact && (temperature <= 0 || seed !== undefined);
+    if (target) model?.reset(target, tokens, evaluateOptions, isRepeatable);
+    drafter.sequence.reset(tokens, target?.nextTokenIndex ?? 0, isRepeatable);
     if (!target) return;
 
-    const cached = target.nextTokenIndex;
-    if (this.#model) await this.#attaching;
-    if (isRepeatable && version === this.#version) this.#engine.makeRepeatable(cached);
-    if (!this.#model) return;
+    if (model) await this.#attaching;
+    if (loop === "host" && target.tokenPredictor === this) this.#adopt(target);
+    // Under foretoken's loop, the model reads the prompt in the target's passes.
+    if (!model || loop === "foretoken") return;
     await setImmediate();
-    if (stops !== this.#stops && this.#loop !== undefined) {
+    if (this.#isStopped && loop === "host") {
       // The host is preloading. Erasing nothing waits for its pass, which ours would only slow down.
       await setImmediate();
       await target.eraseContextTokenRanges([]).catch(() => {});
     }
-    const isOff = this.#whyUnsafe !== undefined || this.#link?.pauseReason !== undefined;
-    if (version === this.#version && !isOff) await this.#engine.prefill(Math.max(0, tokens.length - cached));
+    if (version === this.#version && this.#whyUnsafe === undefined)
+      await this.#ask({kind: "Prompt", size: 0, unread: 0});
+  }
+
+  /** From then on, the context's new sequences are adopted before their first generation. */
+  #adopt(target: LlamaContextSequence): void {
+    if (!this.#adopts || !this.#isUnchanged || this.#isDisposed || target.disposed) return;
+    adopt(target, this);
+    const hooks = sequenceHooksOf(target.context);
+    hooks.adopting ??= EnginePredictor.#adoptingAfter(hooks.plain);
+  }
+
+  static #adoptingAfter(plain: GetSequence): GetSequence {
+    return (options) => {
+      const [sequence, {tokenPredictor: predictor}] = [plain(options), options];
+      if (predictor instanceof EnginePredictor && !predictor.#target) predictor.#adopt(sequence);
+      return sequence;
+    };
+  }
+
+  async #ask(demand: PassDemand): Promise<Token[]> {
+    const round = this.#begin(demand);
+    if (!round) return [];
+    const [reply] = await this.drafter.engine.predict([{sequence: round.sequence, lane: 0, demand}]);
+    return round.finish(reply);
+  }
+
+  #begin(demand: PassDemand): Round | undefined {
+    if (this.#isDisposed) return undefined;
+    const [version, {sequence}, isDraft] = [this.#version, this.drafter, demand.kind !== "Prompt"];
+    const fault = this.#parts.model?.refresh(sequence, isDraft && this.#whyUnsafe === undefined);
+    this.#report(fault);
+    if (fault !== undefined && !this.#parts.model?.sequence.disposed) return undefined;
+    const finish: Round["finish"] = (reply) => {
+      if (!reply) return [];
+      for (const name of ["draftingMs", "draftModelTokens"] as const) this.tally.add(name, reply[name]);
+      if (version !== this.#version) return [];
+      this.#report(reply.fault);
+      if (!isDraft) return [];
+      this.#lastDraft = reply.tokens as DraftedToken[];
+      this.tally.offer(this.#lastDraft, this.#loop === "host" ? 1 : Infinity);
+      return this.#lastDraft.map(({token}) => token);
+    };
+    return {sequence: sequence.id, finish};
+  }
+
+  #endAnswer(): void {
+    const length = this.#answer.end(this.#target?.model);
+    if (length > 0) this.#opened?.sequence.end(length);
   }
 
   /** @param withSideTexts Also the input and the predicted output. Those set after `clearHistory` was called must stay. */
   #forget(withSideTexts: boolean): void {
     this.#version++;
-    [this.#lastDraft, this.#stateLength, this.#lastToken] = [[], 0, undefined];
-    this.#engine.forgetHistory();
+    this.#endAnswer();
+    [this.#lastDraft, this.#stateLength] = [[], 0];
+    this.drafter.sequence.forgetHistory();
     if (!withSideTexts) return;
     this.updateInputTokens([]);
-    this.#engine.setPredictedOutput(new Uint32Array());
+    this.drafter.sequence.setPredictedOutput(new Uint32Array());
   }
 
   /** A speculative sequence has chosen for itself, and a target that does not generate with a predictor is left alone. */
-  #chooseKernels(target: LlamaContextSequence): Arithmetic {
-    const [kernels, wish, chosen] = [ContextKernels.of(target.context), this.kernelsOption, loopLinks.has(target)];
-    if (chosen && wish !== undefined) kernels.check(wish);
-    const lease = target.tokenPredictor && !chosen ? kernels.join(wish ?? true) : undefined;
+  #chooseKernels(target: LlamaContextSequence): [Lease | undefined, Arithmetic] {
+    const [kernels, wish] = [ContextKernels.of(target.context), this.kernelsOption];
+    const hasChosen = loopLinks.get(target)?.isAdopted === false;
+    if (hasChosen && wish !== undefined) kernels.check(wish);
+    const lease = target.tokenPredictor && !hasChosen ? kernels.join(wish ?? true) : undefined;
     if (lease) target.onDispose.createOnceListener(lease.release);
-    this.#lease?.release();
-    this.#lease = lease;
-    return kernels.arithmetic;
+    return [lease, kernels.arithmetic];
   }
 
-  #demand(): LoopDemand | undefined {
+  #demand(): PassDemand {
     const [target, loop] = [this.#target, this.#loop];
-    if (!target || !loop) return undefined;
-    const room = roomForDraft(target.context, this.#stateLength);
-    if (loop === "foretoken") return {room, usable: room};
-    return this.#whyUnsafe === undefined ? {room, usable: 1} : {room: 0, usable: 0};
+    if (!target || !loop) return {kind: "Everything"};
+    // On an adopted sequence, only a generation of the host's loop that has been resumed calls this.
+    const isUnsafe = this.#whyUnsafe !== undefined || (loop === "foretoken" && this.#link?.isAdopted);
+    const room = isUnsafe ? 0 : roomForDraft(target.context, this.#stateLength);
+    return {kind: "Loop", room, usable: loop === "host" ? Math.min(room, 1) : room};
   }
 
-  #report(fault: string): void {
+  #report(fault: string | undefined): void {
+    if (fault === undefined) return;
     this.#fault = fault;
     if (this.#loggedFault !== fault) log("warn", (this.#loggedFault = fault));
   }
-}
-
-/** The binding holds its listener for ever, so that must not hold the predictor. */
-function listenerFor(model: WeakRef<DraftModel> | undefined): (question: Question, responder: Responder) => void {
-  return (question, responder) => {
-    const answer = model?.deref()?.answer(question) ?? Promise.reject(new Error("the predictor is gone"));
-    answer
-      .then(({numbers = [], rows = []}) => responder.answer(numbers, rows))
-      .catch((error: unknown) => responder.fail(messageOf(error)));
-  };
 }

@@ -1,10 +1,9 @@
 import {checkInteger, checkLimit, MOST_DRAFT_TOKENS} from "../checks.js";
-import type {KernelsOption} from "../host/kernels.js";
 import {checkOptions} from "../options.js";
-import {EnginePredictor} from "./engine.js";
+import {EnginePredictor, type PredictorOptions} from "./engine.js";
 
 /** How an `NgramTokenPredictor` matches and how much it offers. */
-export interface NgramTokenPredictorOptions extends KernelsOption {
+export interface NgramTokenPredictorOptions extends PredictorOptions {
   /** How many of the last tokens must have occurred before, from 1. Default: 3. */
   ngramSize?: number | undefined;
   /** The most tokens in a draft, from 0 to 1024. Default: 16. */
@@ -19,14 +18,15 @@ export class NgramTokenPredictor extends EnginePredictor {
   readonly maxTokens: number;
 
   constructor(options: NgramTokenPredictorOptions = {}) {
-    const {
-      ngramSize = 3,
-      maxTokens = 16,
-      kernels,
-    } = checkOptions("NgramTokenPredictor", options, ["ngramSize", "maxTokens", "kernels"]);
+    const {ngramSize = 3, maxTokens = 16} = checkOptions("NgramTokenPredictor", options, [
+      "ngramSize",
+      "maxTokens",
+      "kernels",
+      "adoptSequence",
+    ]);
     checkInteger("ngramSize", ngramSize, 1);
     checkLimit("maxTokens", checkInteger("maxTokens", maxTokens), MOST_DRAFT_TOKENS);
-    super({minTokens: 0, maxTokens, minConfidence: 0, retrieves: true, ngramSize, kernels});
+    super({minTokens: 0, maxTokens, minConfidence: 0, retrieves: true, ngramSize}, options);
     this.ngramSize = ngramSize;
     this.maxTokens = maxTokens;
   }

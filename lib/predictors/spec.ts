@@ -1,10 +1,8 @@
 // Vertex AI's SpeculativeDecodingSpec, read by the rules of proto JSON.
 
-import {resolveModelFile} from "node-llama-cpp";
 import {describe, LARGEST_INT32, MOST_DRAFT_TOKENS} from "../checks.js";
 import {DraftSequence} from "../draft/draft-sequence.js";
-import {codedError, type ForetokenError, messageOf} from "../errors.js";
-import {isModelUri} from "../model-uri.js";
+import {codedError, type ForetokenError} from "../errors.js";
 import {AdaptiveTokenPredictor} from "./adaptive.js";
 import {DraftSequenceTokenPredictor} from "./draft-sequence.js";
 import {NgramTokenPredictor} from "./ngram.js";
@@ -63,7 +61,7 @@ export async function createTokenPredictor(
   const [{path, value} = {path: `${model.path}.draftModel`, value: undefined}] = fields(model, "draftModel");
   if (typeof value !== "string" || value === "")
     throw specError(`${path} must be a path or a model URI, but it is ${describe(value)}.`);
-  const draftSequence = await DraftSequence.open({modelPath: isModelUri(value) ? await download(value) : value}, true);
+  const draftSequence = await DraftSequence.open({modelPath: value}, {mayWaitForHost: true});
   return new DraftSequenceTokenPredictor(draftSequence, {maxTokens}).owning(draftSequence);
 }
 
@@ -101,10 +99,4 @@ function integer(field: Field | undefined, max: number): number | undefined {
   if (typeof number === "number" && Number.isInteger(number) && number >= 0 && number <= max)
     return number || undefined;
   throw specError(`${path} must be an integer from 0 to ${max}, but it is ${describe(value)}.`);
-}
-
-function download(uri: string): Promise<string> {
-  return resolveModelFile(uri, {cli: false}).catch((cause: unknown) => {
-    throw codedError("ERR_BAD_MODEL_FILE", `Cannot get the model ${JSON.stringify(uri)}: ${messageOf(cause)}`, {cause});
-  });
 }

@@ -2,6 +2,7 @@
 
 import type {LlamaModel, SequenceEvaluateOptions} from "node-llama-cpp";
 import {hasPenalty} from "../draft/options.js";
+import {isRecurrent} from "../host/device.js";
 
 /**
  * Why a draft would make the host's loop give another answer than plain decoding, if it would. That loop
@@ -14,7 +15,7 @@ export function whyDraftsWouldChangeAnswer(model: LlamaModel, options: SequenceE
     [hasPenalty(options) && typeof repeatPenalty?.punishTokens === "function", "a repeat penalty"],
     [dryRepeatPenalty?.strength, "a DRY penalty"],
     [typeof tokenBias === "function", "a token bias that is a function"],
-    [model.fileInsights.isRecurrent || model.fileInsights.isHybrid, "a recurrent or hybrid model"],
+    [isRecurrent(model), "a recurrent or hybrid model"],
   ];
   const cause = causes.find(([applies]) => applies)?.[1];
   return (

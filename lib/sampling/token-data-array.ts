@@ -3,7 +3,6 @@ import type {Columns, PlainStage} from "../../index.js";
 import {checkInteger, checkList, invalid, LARGEST_UINT32} from "../checks.js";
 import {native} from "../native.js";
 import {columnsOfEntries, columnsOfLogits, columnsOfMap, copyColumns} from "./columns.js";
-import type {SamplerChain} from "./sampler-chain.js";
 
 /** One candidate for the next token. Numbers are kept as 32-bit floats. */
 export interface TokenData {
@@ -141,14 +140,14 @@ export class TokenDataArray {
   }
 
   /** Changes the candidates by a chain's stages. */
-  applySampler(sampler: SamplerChain): void {
+  applySampler(sampler: {apply(candidates: TokenDataArray): unknown}): void {
     if (typeof sampler?.apply !== "function" || typeof sampler === "function")
       throw invalid("sampler", "a SamplerChain", sampler);
     sampler.apply(this);
   }
 
   /** The same as `applySampler`, returning this array. */
-  withSampler(sampler: SamplerChain): this {
+  withSampler(sampler: {apply(candidates: TokenDataArray): unknown}): this {
     this.applySampler(sampler);
     return this;
   }

@@ -1,6 +1,8 @@
 """Downloads SmolLM2 Instruct models and writes them as GGUF.
 
 Usage: smollm.py FOLDER NAME...   with names like SmolLM2-135M-Instruct-Q8_0.gguf
+
+A name that ends in -Q8_0-fewer.gguf gives the model another tokenizer: one without the last tenth of its merges.
 """
 
 import json
@@ -33,7 +35,6 @@ def add_shape(writer: gguf.GGUFWriter, config: dict) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_vocab_size(config["vocab_size"])
 
 
 def add_tokenizer(writer: gguf.GGUFWriter, source: Path, edit: Callable[[list[str]], list[str]] = list) -> int:
@@ -41,12 +42,14 @@ def add_tokenizer(writer: gguf.GGUFWriter, source: Path, edit: Callable[[list[st
     tokenizer = read_json(source / "tokenizer.json")
     ids = tokenizer["model"]["vocab"]
     texts = edit(sorted(ids, key=ids.get))
-    special = {token["id"] for token in tokenizer["added_tokens"]}
+    known = set(texts)
+    merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in tokenizer["model"]["merges"]]
+    ordinary = set(ids) - {token["content"] for token in tokenizer["added_tokens"]}
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(texts)
-    writer.add_token_types([gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL for i in range(len(texts))])
-    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
+    writer.add_token_types([gguf.TokenType.CONTROL if text[0] == "<" and text not in ordinary else gguf.TokenType.NORMAL for text in texts])
+    writer.add_token_merges([f"{left} {right}" for left, right in merges if {left, right, left + right} <= known])
     writer.add_unk_token_id(0)
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
@@ -66,6 +69,8 @@ def add_weights(writer: gguf.GGUFWriter, source: Path, config: dict, quantizatio
             if heads := rotated_heads.get(name.split(".")[-2]):
                 # llama.cpp rotates adjacent pairs, transformers rotates halves.
                 tensor = tensor.reshape(heads, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+            if "embed_tokens" in name:
+                tensor = tensor[: config["vocab_size"]]
             stored_as = gguf.GGMLQuantizationType.F32 if tensor.ndim == 1 else quantization
             writer.add_tensor(
                 names.get_name(name, try_suffixes=(".weight",)), gguf.quantize(tensor, stored_as), raw_dtype=stored_as
@@ -88,14 +93,16 @@ def download(model: str, folder: Path) -> Path:
 
 
 def convert(path: Path) -> None:
-    model, quantization = path.stem.rsplit("-", 1)
+    model, quantization = path.stem.removesuffix("-fewer").rsplit("-", 1)
     source = download(model, path.parent)
     config = read_json(source / "config.json")
     writer = gguf.GGUFWriter(None, "llama")
     writer.add_name("SmolLM2 Instruct")
     writer.add_file_type(gguf.LlamaFileType["ALL_F32" if quantization == "F32" else f"MOSTLY_{quantization}"])
     add_shape(writer, config)
-    add_tokenizer(writer, source)
+    if path.stem.endswith("-fewer"):
+        config["vocab_size"] = config["vocab_size"] * 9 // 10
+    writer.add_vocab_size(add_tokenizer(writer, source, lambda texts: texts[: config["vocab_size"]]))
     add_weights(writer, source, config, gguf.GGMLQuantizationType[quantization])
     save(writer, path)
 

@@ -1,6 +1,6 @@
 """Writes tiny GGUF models with seeded random weights, for the kinds that have no small real model.
 
-Usage: tiny.py FOLDER   They go into FOLDER/tiny, and all have SmolLM2's tokenizer.
+Usage: tiny.py FOLDER   They go into FOLDER/tiny, and have SmolLM2's tokenizer or a changed one.
 """
 
 import sys
@@ -13,6 +13,7 @@ import numpy as np
 from smollm import add_tokenizer, download, save
 
 WIDTH, HEADS, LAYERS = 64, 2, 2
+SPECIAL_TOKENS = 17
 # The narrowest rows that every quantized format can hold.
 WIDE = 256
 Format = gguf.GGMLQuantizationType
@@ -193,8 +194,12 @@ def write(
     split_max_tensors: int = 0,
     formats: Sequence[Format] = (),
     is_decoded: bool = False,
+    is_reversed: bool = False,
 ) -> None:
-    """With `formats` the model is wide, and its matrices take them in turn. `is_decoded` stores those as F32."""
+    """With `formats` the model is wide, and its matrices take them in turn. `is_decoded` stores those as F32.
+
+    `is_reversed` gives the same model with its ordinary tokens in the opposite order.
+    """
     width, turns = WIDE if formats else WIDTH, cycle(formats)
     writer = gguf.GGUFWriter(path, architecture, split_max_tensors=split_max_tensors)
     writer.add_block_count(LAYERS)
@@ -203,7 +208,8 @@ def write(
     writer.add_feed_forward_length(width)
     writer.add_head_count(HEADS)
     writer.add_layer_norm_rms_eps(1e-5)
-    size = add_tokenizer(writer, source, edit_tokens)
+    reverse = lambda rows: [*rows[:SPECIAL_TOKENS], *rows[SPECIAL_TOKENS:][::-1]]
+    size = add_tokenizer(writer, source, reverse if is_reversed else edit_tokens)
     shapes = {"token_embd.weight": (size, width), "output.weight": (size, width)}
     if architecture == "gemma2":
         del shapes["output.weight"]
@@ -211,6 +217,8 @@ def write(
     shapes |= {f"blk.{index}.{name}": shape for index, layer in enumerate(layers(writer)) for name, shape in layer.items()}
     for name, shape in shapes.items():
         values, kind = weights(name, shape), None
+        if is_reversed and shape[0] == size:
+            values = np.array(reverse(values))
         if formats and len(shape) > 1 and shape[-2] % 8 == 0:
             kind = next(turns) if name.startswith("blk.") else Format.Q8_0
             values = stored_as(values, kind)
@@ -238,6 +246,9 @@ if __name__ == "__main__":
     write(folder / "split.gguf", tokenizer, "llama", llama, split_max_tensors=12)
     write(folder / "padded.gguf", tokenizer, "llama", llama, lambda tokens: tokens + [f"<pad{i}>" for i in range(128)])
     write(folder / "renamed.gguf", tokenizer, "llama", llama, lambda tokens: [*tokens[:9], "<other>", *tokens[10:]])
+    write(folder / "large-vocabulary.gguf", tokenizer, "llama", llama, lambda tokens: tokens + [f"<pad{i}>" for i in range(151_936 - len(tokens))])
+    write(folder / "unreadable.gguf", tokenizer, "llama", llama, lambda tokens: [*tokens[:SPECIAL_TOKENS], "Ċ", "a", "aa", *(f"[{i}]" for i in range(300))])
+    write(folder / "reversed.gguf", tokenizer, "llama", llama, is_reversed=True)
     write(folder / "embedding.gguf", tokenizer, "llama", embedder)
     write(folder / "recurrent.gguf", tokenizer, "mamba", recurrent)
     write(folder / "hybrid.gguf", tokenizer, "lfm2", hybrid)

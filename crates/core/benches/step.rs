@@ -1,7 +1,9 @@
-//! The engine's own time for one round of retrieval, and for indexing a prompt, at long contexts.
+//! The engine's own time for one round of retrieval, and for indexing a prompt, at long contexts, and a look-up
+//! in the draft memory.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use foretoken_core::{Config, Demand, Engine, Token};
+use foretoken_core::index::text::TextIndex;
+use foretoken_core::{Config, Demand, Engine, Event, Member, Target, Token};
 
 /// Text-like tokens: frequent and rare ones, with a repeated passage now and then.
 fn text(length: usize) -> Vec<Token> {
@@ -19,8 +21,9 @@ fn text(length: usize) -> Vec<Token> {
 }
 
 fn engine_with(tokens: &[Token]) -> Engine {
-    let mut engine = Engine::new(Config::default());
-    engine.reset(tokens.to_vec());
+    let mut engine = Engine::new(Target::default());
+    engine.open(0, Config::default());
+    engine.tell(0, Event::Reset { tokens: tokens.to_vec(), cached: 0, is_repeatable: false });
     engine
 }
 
@@ -35,10 +38,10 @@ fn bench(criterion: &mut Criterion) {
         group.bench_function("4096 rounds", |bencher| {
             let rounds = |engine: &mut Engine| {
                 for &token in answer {
-                    engine.predict(0, Demand::Loop { room: 64, usable: 64 });
+                    engine.predict(0, vec![Member::alone(0, Demand::Loop { room: 64, usable: 64 })]);
                     std::hint::black_box(engine.poll());
-                    engine.verified(1, 50.0);
-                    engine.push(&[token]);
+                    engine.verified(vec![(0, 1)], 50.0);
+                    engine.tell(0, Event::Push(vec![token]));
                 }
             };
             bencher.iter_batched_ref(|| engine_with(prompt), rounds, criterion::BatchSize::PerIteration);
@@ -46,5 +49,18 @@ fn bench(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, bench);
+/// A memory of about so many tokens, and texts that it has not seen.
+fn memory(criterion: &mut Criterion) {
+    for length in [1_000_000, 10_000_000] {
+        let words: String = text(length).iter().map(|token| format!(" {token:x}")).collect();
+        let (seen, unseen) = words.as_bytes().split_at(words.len() - 400_000);
+        let mut index = TextIndex::new(seen.len());
+        index.append(seen);
+        let mut tails = unseen.chunks(97).cycle();
+        let name = format!("memory of {length} tokens/look-up");
+        criterion.bench_function(&name, |bencher| bencher.iter(|| tails.next().map(|tail| index.find(tail))));
+    }
+}
+
+criterion_group!(benches, bench, memory);
 criterion_main!(benches);

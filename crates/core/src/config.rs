@@ -1,9 +1,12 @@
 //! What the engine is told about its user, its target and its draft model.
 
-use crate::Token;
+use std::sync::Arc;
+
+use crate::vocabulary::{Fit, Vocabulary};
+use crate::{Memory, Token};
 
 /// The user's bounds on a draft. The three public predictors differ in this and in having a model.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Config {
     /// Tokens to offer even where they do not pay, as far as a source has them.
     pub min_tokens: usize,
@@ -11,11 +14,12 @@ pub struct Config {
     /// A draft ends before a guess that the model itself gives a lower probability.
     pub min_confidence: f64,
     pub retrieval: Retrieval,
+    pub memory: Option<Memory>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { min_tokens: 0, max_tokens: 31, min_confidence: 0.0, retrieval: Retrieval::Longest }
+        Self { min_tokens: 0, max_tokens: 31, min_confidence: 0.0, retrieval: Retrieval::Longest, memory: None }
     }
 }
 
@@ -57,9 +61,10 @@ impl Device {
 }
 
 /// The model that verifies drafts.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Target {
-    pub vocabulary_size: u32,
+    /// Without it, any number is a token, and nothing is proposed from text.
+    pub vocabulary: Option<Arc<Vocabulary>>,
     /// Tokens that end an answer. Nothing follows them, so they are not worth a place in a draft.
     pub end_tokens: Vec<Token>,
     pub device: Device,
@@ -69,20 +74,22 @@ pub struct Target {
 
 impl Default for Target {
     fn default() -> Self {
-        Self { vocabulary_size: Token::MAX, end_tokens: Vec::new(), device: Device::Cpu, is_recurrent: false }
+        Self { vocabulary: None, end_tokens: Vec::new(), device: Device::Cpu, is_recurrent: false }
     }
 }
 
 impl Target {
     pub(crate) fn can_verify(&self, token: Token) -> bool {
-        token < self.vocabulary_size && !self.end_tokens.contains(&token)
+        self.vocabulary.as_ref().is_none_or(|it| (token as usize) < it.size()) && !self.end_tokens.contains(&token)
     }
 }
 
 /// The draft model.
 #[derive(Clone, Copy, Debug)]
 pub struct ModelTraits {
-    /// The tokens that its context holds, at least 2.
+    /// The sequences that it has a cache for. More than these share one.
+    pub slots: usize,
+    /// The tokens that each cache holds, at least 2.
     pub capacity: usize,
     /// The most new tokens that one job should bring.
     pub batch_size: usize,
@@ -91,6 +98,38 @@ pub struct ModelTraits {
     /// Whether it can run during the target's pass without slowing it.
     pub own_compute: bool,
     pub device: Device,
+    /// Whether it can cut tokens out of a cache without reading the rest again.
+    pub can_shift: bool,
+    /// Whether a job is a costly round trip, so that a draft should be one job.
+    pub is_remote: bool,
+    /// Whether its caches are ours to empty when a sequence ends, and not the user's.
+    pub is_private: bool,
+}
+
+impl ModelTraits {
+    /// The same in the target's tokens. Another tokenizer may need more tokens for a text, and is asked step by step.
+    pub fn through(self, fit: Fit) -> Self {
+        match fit {
+            Fit::Text => Self { capacity: (self.capacity * 3 / 4).max(2), can_shift: false, is_remote: false, ..self },
+            Fit::Same | Fit::Near => self,
+        }
+    }
+}
+
+impl Default for ModelTraits {
+    fn default() -> Self {
+        Self {
+            slots: 1,
+            capacity: 4096,
+            batch_size: 256,
+            size_ratio: 0.1,
+            own_compute: false,
+            device: Device::Cpu,
+            can_shift: true,
+            is_remote: false,
+            is_private: true,
+        }
+    }
 }
 
 /// What the caller of `predict` can use.
@@ -100,4 +139,7 @@ pub enum Demand {
     Everything,
     /// A loop that takes at most `room` tokens and can accept the first `usable` of them.
     Loop { room: usize, usable: usize },
+    /// No draft: the target reads `size` tokens of the prompt, and `unread` more after this pass. The draft model
+    /// keeps up with it if that pays.
+    Prompt { size: usize, unread: usize },
 }

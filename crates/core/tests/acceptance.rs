@@ -1,5 +1,5 @@
 use foretoken_core::Guess;
-use foretoken_core::control::Acceptance;
+use foretoken_core::estimate::Acceptance;
 
 /// The chance that a token is accepted if the model is asked about a position with a weak hint.
 fn outlook(acceptance: &Acceptance) -> f64 {
@@ -8,10 +8,10 @@ fn outlook(acceptance: &Acceptance) -> f64 {
 
 #[test]
 fn a_hard_stretch_lowers_the_outlook_for_other_positions_too_and_passes() {
-    let (mut acceptance, no_hints) = (Acceptance::default(), [None, None]);
+    let (mut acceptance, no_hints) = (Acceptance::default(), Default::default());
     let usual = outlook(&acceptance);
     for actual in [1, 2, 2].repeat(4) {
-        acceptance.observe_guess(&no_hints, Guess { token: 1, confidence: 0.35, strength: 0.35 }, actual);
+        acceptance.observe_guess(&no_hints, Guess::new(1, 0.35), actual);
     }
     assert!(outlook(&acceptance) < usual - 0.1, "{} after {usual}", outlook(&acceptance));
 

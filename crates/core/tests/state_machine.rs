@@ -1,19 +1,21 @@
-//! Any order of calls, against a naive reference: a model that is a plain function of its context.
+//! Any order of calls on several sequences, against a naive reference: a model that is a plain function of its context.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use foretoken_core::{
-    Action, Config, Demand, Device, Engine, Guess, Job, ModelTraits, Outcome, Retrieval, Ticket, Token, common_prefix,
+    Action, Config, Demand, Effort, Engine, Evaluation, Event, Guess, Job, Member, ModelTraits, Outcome, Reply,
+    Retrieval, Target, Ticket, Token, common_prefix,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 const LOOP: Demand = Demand::Loop { room: 64, usable: 64 };
+const SEQUENCES: usize = 3;
+const MODEL: u32 = 9;
 
 fn guess(context: &[Token]) -> Guess {
     let hash = context.iter().fold(7u32, |hash, &token| (hash ^ token).wrapping_mul(0x0100_0193).rotate_left(9));
-    let confidence = if hash % 7 == 0 { 0.3 } else { 0.95 };
-    Guess { token: hash % 5, confidence, strength: confidence }
+    Guess::new(hash % 5, if hash % 7 == 0 { 0.3 } else { 0.95 })
 }
 
 fn continuation(state: &[Token], config: &Config) -> Vec<Token> {
@@ -30,73 +32,88 @@ fn continuation(state: &[Token], config: &Config) -> Vec<Token> {
 
 #[derive(Clone, Debug)]
 enum Call {
-    Reset { keep: usize, added: Vec<Token> },
+    Reset {
+        keep: usize,
+        added: Vec<Token>,
+    },
+    ResetRepeatable(usize),
     PushRight,
     Push(Vec<Token>),
     Predict(Demand),
-    Prefill,
-    MakeRepeatable(usize),
+    /// For all sequences, on these lanes.
+    PredictTogether([Demand; SEQUENCES], [u32; SEQUENCES]),
     Stop(bool),
     Verified(usize, f64),
-    ReplaceModel,
+    Replace,
     ForgetHistory,
     FinishJob,
 }
 
-fn call() -> impl Strategy<Value = Call> {
+fn call() -> impl Strategy<Value = (usize, Call)> {
     let tokens = |most| prop::collection::vec(0..5u32, 0..most);
-    let demand = (0..9usize, 0..9usize).prop_map(|(room, usable)| Demand::Loop { room, usable });
-    prop_oneof![
-        1 => (0..60usize, tokens(40)).prop_map(|(keep, added)| Call::Reset { keep, added }),
+    let demand = || {
+        prop_oneof![
+            2 => Just(LOOP),
+            2 => (0..9usize, 0..9usize).prop_map(|(room, usable)| Demand::Loop { room, usable }),
+            1 => (0..9usize, 0..9usize).prop_map(|(size, unread)| Demand::Prompt { size, unread }),
+        ]
+    };
+    let lanes = prop::sample::select(vec![[0, 1, 2], [0, 1, 3], [0, 2, 4]]);
+    let call = prop_oneof![
+        2 => (0..60usize, tokens(40)).prop_map(|(keep, added)| Call::Reset { keep, added }),
+        1 => (0..60usize).prop_map(Call::ResetRepeatable),
         3 => Just(Call::PushRight),
         2 => tokens(20).prop_map(Call::Push),
-        4 => prop_oneof![Just(Demand::Everything), Just(LOOP), demand].prop_map(Call::Predict),
-        1 => Just(Call::Prefill),
-        1 => (0..60usize).prop_map(Call::MakeRepeatable),
+        3 => prop_oneof![Just(Demand::Everything), demand()].prop_map(Call::Predict),
+        2 => ([demand(), demand(), demand()], lanes).prop_map(|(demands, lanes)| Call::PredictTogether(demands, lanes)),
         1 => any::<bool>().prop_map(Call::Stop),
-        1 => (1..9usize, 0.0..200.0).prop_map(|(size, ms)| Call::Verified(size, ms)),
-        1 => Just(Call::ReplaceModel),
+        1 => (1..9usize, 30.0..200.0).prop_map(|(size, ms)| Call::Verified(size, ms)),
+        1 => Just(Call::Replace),
         1 => Just(Call::ForgetHistory),
-        8 => Just(Call::FinishJob),
-    ]
+        10 => Just(Call::FinishJob),
+    ];
+    (0..SEQUENCES, call)
+}
+
+#[derive(Clone, Default)]
+struct Sequence {
+    id: u32,
+    state: Vec<Token>,
+    is_held: bool,
+    last_draft: Vec<Token>,
+}
+
+/// A member of a call that waits.
+struct Asked {
+    sequence: usize,
+    room: usize,
+    /// The tokens that its draft must have, if the model is sure of that many.
+    owed: usize,
 }
 
 struct Harness {
     engine: Engine,
     config: Config,
     traits: ModelTraits,
-    state: Vec<Token>,
+    sequences: Vec<Sequence>,
     job: Option<Job>,
-    cache: Vec<Token>,
+    caches: [Vec<Token>; SEQUENCES],
     evaluated: usize,
-    waiting: HashSet<Ticket>,
-    /// The tokens that each waiting draft must have, if the model is sure of that many.
-    owed: HashMap<Ticket, usize>,
-    is_held: bool,
-    tickets: Ticket,
-    last_draft: Vec<Token>,
+    jobs: usize,
+    waiting: HashMap<Ticket, Vec<Asked>>,
+    counter: u32,
 }
 
 impl Harness {
-    fn new(config: Config, capacity: usize, own_compute: bool) -> Self {
-        let traits = ModelTraits { capacity, batch_size: 8, size_ratio: 0.05, own_compute, device: Device::Cpu };
-        let mut engine = Engine::new(config.clone());
-        engine.set_model(Some(traits));
-        let (state, cache, last_draft) = Default::default();
-        Self {
-            engine,
-            config,
-            traits,
-            state,
-            job: None,
-            cache,
-            evaluated: 0,
-            waiting: HashSet::new(),
-            owed: HashMap::new(),
-            is_held: false,
-            tickets: 0,
-            last_draft,
-        }
+    fn new(config: Config, traits: ModelTraits) -> Self {
+        let traits = ModelTraits { batch_size: 8, size_ratio: 0.05, ..traits };
+        let mut engine = Engine::new(Target::default());
+        engine.add_model(MODEL, traits);
+        let (job, caches, evaluated, jobs, waiting) = Default::default();
+        let sequences = vec![Sequence::default(); SEQUENCES];
+        let mut this = Self { engine, config, traits, sequences, job, caches, evaluated, jobs, waiting, counter: 0 };
+        (0..SEQUENCES).for_each(|sequence| this.apply(sequence, Call::Replace));
+        this
     }
 
     /// Whether drafts must be the model's own, on the whole state.
@@ -104,55 +121,63 @@ impl Harness {
         self.config.retrieval == Retrieval::Off && self.traits.capacity >= 1000
     }
 
-    fn ticket(&mut self) -> Ticket {
-        self.tickets += 1;
-        self.waiting.insert(self.tickets);
-        self.tickets
+    fn predict(&mut self, members: Vec<(usize, u32, Demand)>) {
+        let asked = members.iter().map(|&(sequence, _, demand)| {
+            let (room, owed) = match demand {
+                Demand::Everything => (self.config.max_tokens, self.config.max_tokens),
+                Demand::Loop { room, .. } => (room, self.config.min_tokens.min(room)),
+                Demand::Prompt { .. } => (0, 0),
+            };
+            Asked { sequence, room, owed: if self.sequences[sequence].is_held { 0 } else { owed } }
+        });
+        self.counter += 1;
+        self.waiting.insert(self.counter.into(), asked.collect());
+        let member =
+            |(index, lane, demand): (usize, _, _)| Member { sequence: Some(self.sequences[index].id), lane, demand };
+        self.engine.predict(self.counter.into(), members.into_iter().map(member).collect());
     }
 
-    fn apply(&mut self, call: Call) {
-        if !matches!(call, Call::FinishJob | Call::Verified(..)) {
-            self.owed.clear();
+    fn apply(&mut self, index: usize, call: Call) {
+        if !matches!(call, Call::FinishJob | Call::Verified(..) | Call::Predict(_) | Call::PredictTogether(..)) {
+            self.waiting.values_mut().flatten().filter(|it| it.sequence == index).for_each(|asked| asked.owed = 0);
         }
-        self.is_held |= matches!(call, Call::Stop(true));
+        let Sequence { id, state, is_held, .. } = &mut self.sequences[index];
         match call {
             Call::Reset { keep, added } => {
-                self.state.truncate(keep);
-                self.state.extend(added);
-                self.engine.reset(self.state.clone());
+                state.truncate(keep);
+                state.extend(added);
+                self.engine.tell(*id, Event::Reset { tokens: state.clone(), cached: 0, is_repeatable: false });
             }
-            Call::PushRight => self.apply(Call::Push(vec![guess(&self.state).token])),
+            Call::ResetRepeatable(cached) => {
+                self.engine.tell(*id, Event::Reset { tokens: state.clone(), cached, is_repeatable: true });
+            }
+            Call::PushRight => {
+                let token = guess(state).token;
+                self.apply(index, Call::Push(vec![token]));
+            }
             Call::Push(tokens) => {
-                self.engine.push(&tokens);
-                self.state.extend(tokens);
+                state.extend(&tokens);
+                self.engine.tell(*id, Event::Push(tokens));
             }
-            Call::Predict(demand) => {
-                let ticket = self.ticket();
-                let owed = match demand {
-                    _ if self.is_held => 0,
-                    Demand::Everything => self.config.max_tokens,
-                    Demand::Loop { room, .. } => self.config.min_tokens.min(room),
-                };
-                self.owed.insert(ticket, owed);
-                self.engine.predict(ticket, demand);
+            Call::Predict(demand) => self.predict(vec![(index, 0, demand)]),
+            Call::PredictTogether(demands, lanes) => {
+                self.predict((0..SEQUENCES).map(|at| (at, lanes[at], demands[at])).collect())
             }
-            Call::Prefill => {
-                let ticket = self.ticket();
-                self.engine.prefill(ticket, self.state.len());
+            Call::Stop(until_exhausted) => {
+                *is_held |= until_exhausted;
+                self.engine.tell(*id, Event::Stop { until_exhausted });
             }
-            Call::MakeRepeatable(cached) => {
-                self.engine.reset(self.state.clone());
-                self.engine.make_repeatable(cached);
-            }
-            Call::Stop(until_exhausted) => self.engine.stop(until_exhausted),
-            Call::Verified(size, ms) => self.engine.verified(size, ms),
-            Call::ReplaceModel => {
-                (self.job, self.cache) = (None, Vec::new());
-                self.engine.set_model(Some(self.traits));
+            Call::Verified(size, ms) => self.engine.verified(vec![(0, size)], ms),
+            Call::Replace => {
+                self.engine.close(*id);
+                self.counter += 1;
+                (*id, *state) = (self.counter, Vec::new());
+                self.engine.open(*id, self.config.clone());
+                self.engine.set_model(*id, Some(MODEL));
             }
             Call::ForgetHistory => {
-                self.engine.forget_history();
-                self.state.clear();
+                self.engine.tell(*id, Event::ForgetHistory);
+                state.clear();
             }
             Call::FinishJob => self.finish_job(),
         }
@@ -161,21 +186,25 @@ impl Harness {
 
     fn poll(&mut self) {
         while let Some(action) = self.engine.poll() {
-            match action {
-                Action::Start(job) => assert!(self.job.replace(job).is_none(), "two jobs at once"),
-                Action::Settle { ticket, draft } => {
-                    assert!(self.waiting.remove(&ticket), "settled twice");
-                    assert!(draft.len() <= self.config.max_tokens);
-                    assert!(draft.iter().all(|candidate| (0.0..=1.0).contains(&candidate.probability)));
-                    self.last_draft = draft.iter().map(|candidate| candidate.token).collect();
-                    if self.is_exact() {
-                        let whole = continuation(&self.state, &self.config);
-                        assert!(whole.starts_with(&self.last_draft), "the draft is for another state");
-                        // Or an engine that never drafts would pass.
-                        let owed = self.owed.remove(&ticket).unwrap_or(0).min(whole.len());
-                        assert!(draft.len() >= owed, "{} tokens of {owed}", draft.len());
-                    }
+            let (ticket, drafts) = match action {
+                Action::Settle { ticket, drafts } => (ticket, drafts),
+                Action::Start { job, .. } => {
+                    assert!(self.job.replace(job).is_none(), "two jobs at once");
+                    continue;
                 }
+            };
+            let members = self.waiting.remove(&ticket).expect("settled twice");
+            assert_eq!(members.len(), drafts.len());
+            for (Asked { sequence, room, owed }, draft) in members.into_iter().zip(drafts) {
+                assert!(draft.candidates.len().max(draft.padded) <= room.min(self.config.max_tokens));
+                assert!(draft.candidates.iter().all(|candidate| (0.0..=1.0).contains(&candidate.probability)));
+                if self.is_exact() {
+                    let whole = continuation(&self.sequences[sequence].state, &self.config);
+                    assert!(whole.starts_with(&draft.tokens()), "the draft is for another state");
+                    // Or an engine that never drafts would pass.
+                    assert!(draft.candidates.len() >= owed.min(whole.len()), "{draft:?} is short of {owed}");
+                }
+                self.sequences[sequence].last_draft = draft.tokens();
             }
         }
     }
@@ -184,99 +213,142 @@ impl Harness {
         let outcome = match self.job.take() {
             None => return,
             Some(Job::Shift { excess, .. }) => Outcome::Shifted { ranges: vec![2..excess + 5, 1..3] },
-            Some(Job::Evaluate(job)) => {
-                assert!(job.tokens.len() <= self.traits.capacity && job.outputs <= job.tokens.len());
-                job.erase_from(&mut self.cache);
-                self.evaluated += job.tokens.len() - common_prefix(&job.tokens, &self.cache);
-                let ends = job.tokens.len() + 1 - job.outputs..=job.tokens.len();
-                let guesses = ends.map(|end| guess(&job.tokens[..end])).collect();
-                self.cache = job.tokens;
-                Outcome::Evaluated { guesses, ms: 3.0 }
+            Some(Job::Evaluate(jobs)) => {
+                assert!(jobs.iter().all(|job| jobs.iter().filter(|other| other.slot == job.slot).count() == 1));
+                let before = self.evaluated;
+                let replies = jobs.into_iter().map(|job| Some(self.evaluate(job))).collect();
+                Outcome::Evaluated { replies, effort: Effort { tokens: self.evaluated - before, steps: 1, ms: 3.0 } }
             }
         };
-        self.engine.finish(outcome);
+        self.jobs += 1;
+        self.engine.finish(MODEL, outcome);
+    }
+
+    fn evaluate(&mut self, mut job: Evaluation) -> Reply {
+        assert!(job.slot < self.traits.slots && job.outputs.max(job.real) <= job.tokens.len());
+        if !self.traits.can_shift {
+            job.erased.iter_mut().for_each(|range| range.end = usize::MAX);
+        }
+        job.erase_from(&mut self.caches[job.slot]);
+        let (first, mut tokens) = (job.tokens.len() + 1 - job.outputs, job.tokens);
+        if let Some(follow) = job.follow {
+            tokens.truncate(first);
+            while tokens.len() + 1 - first < follow.outputs && guess(&tokens).confidence >= follow.least_confidence {
+                tokens.push(guess(&tokens).token);
+            }
+        }
+        assert!(tokens.len() <= self.traits.capacity);
+        self.evaluated += tokens.len() - common_prefix(&tokens, &self.caches[job.slot]);
+        let guesses = (first..=tokens.len()).map(|end| guess(&tokens[..end])).collect();
+        let followed = job.follow.map(|_| tokens[first..].to_vec());
+        self.caches[job.slot] = tokens;
+        Reply { guesses, followed }
     }
 
     fn run_to_rest(&mut self) {
-        for _ in 0..1000 {
-            self.apply(Call::FinishJob);
+        for _ in 0..2000 {
+            self.apply(0, Call::FinishJob);
         }
         assert!(self.job.is_none() && self.waiting.is_empty(), "work goes on, or a call is never settled");
+    }
+
+    fn draft(&mut self, demand: Demand) -> Vec<Token> {
+        self.apply(0, Call::Predict(demand));
+        while !self.waiting.is_empty() {
+            self.apply(0, Call::FinishJob);
+        }
+        self.sequences[0].last_draft.clone()
     }
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 2500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn every_call_settles_once_and_no_draft_is_stale(
-        calls in prop::collection::vec(call(), 1..80),
+        calls in prop::collection::vec(call(), 1..120),
         (min_tokens, more) in (0..3usize, 0..6usize),
         min_confidence in prop::sample::select(vec![0.0, 0.6]),
         retrieval in prop::sample::select(vec![Retrieval::Off, Retrieval::Longest]),
         capacity in prop::sample::select(vec![2, 5, 16, 17, 24, 4000, 4000, 4000]),
-        own_compute: bool,
+        slots in prop::sample::select(vec![1, SEQUENCES, SEQUENCES]),
+        (own_compute, can_shift, is_remote) in any::<(bool, bool, bool)>(),
     ) {
-        let config = Config { min_tokens, max_tokens: min_tokens + more, min_confidence, retrieval };
-        let mut harness = Harness::new(config, capacity, own_compute);
-        calls.into_iter().for_each(|call| harness.apply(call));
+        let config = Config { min_tokens, max_tokens: min_tokens + more, min_confidence, retrieval, memory: None };
+        let traits = ModelTraits { slots, capacity, own_compute, can_shift, is_remote, ..ModelTraits::default() };
+        let mut harness = Harness::new(config, traits);
+        calls.into_iter().for_each(|(sequence, call)| harness.apply(sequence, call));
         harness.run_to_rest();
 
-        harness.apply(Call::Push(vec![9]));
-        harness.apply(Call::Predict(Demand::Everything));
-        harness.run_to_rest();
+        harness.apply(0, Call::Push(vec![9]));
+        let draft = harness.draft(Demand::Everything);
         if harness.is_exact() {
-            prop_assert_eq!(&harness.last_draft, &continuation(&harness.state, &harness.config));
+            prop_assert_eq!(draft, continuation(&harness.sequences[0].state, &harness.config));
         }
 
-        harness.apply(Call::ForgetHistory);
+        harness.apply(0, Call::ForgetHistory);
+        (1..SEQUENCES).for_each(|sequence| harness.apply(sequence, Call::Replace));
         harness.run_to_rest();
-        prop_assert!(harness.cache.is_empty());
+        prop_assert!(harness.caches.iter().all(Vec::is_empty));
     }
 }
 
-fn model_only(max_tokens: usize) -> Config {
-    Config { min_tokens: 0, max_tokens, min_confidence: 0.0, retrieval: Retrieval::Off }
+/// With a model and nothing else, after these tokens.
+fn drafting(max_tokens: usize, traits: ModelTraits, state: impl Iterator<Item = Token>) -> Harness {
+    let config = Config { max_tokens, retrieval: Retrieval::Off, ..Config::default() };
+    let mut harness = Harness::new(config, ModelTraits { slots: SEQUENCES, ..traits });
+    harness.apply(0, Call::Reset { keep: 0, added: state.collect() });
+    harness
 }
 
 #[test]
 fn it_runs_ahead_only_with_compute_of_its_own_and_never_after_stop() {
     for own_compute in [false, true] {
-        let mut harness = Harness::new(model_only(4), 4000, own_compute);
-        harness.apply(Call::Reset { keep: 0, added: vec![1, 2, 3] });
-        harness.apply(Call::Predict(Demand::Loop { room: 1, usable: 1 }));
-        while !harness.waiting.is_empty() {
-            harness.apply(Call::FinishJob);
-        }
-        assert_eq!(harness.last_draft.len(), 1);
+        let mut harness = drafting(4, ModelTraits { own_compute, ..ModelTraits::default() }, 1..4);
+        assert_eq!(harness.draft(Demand::Loop { room: 1, usable: 1 }).len(), 1);
         assert_eq!(harness.job.is_some(), own_compute);
 
-        harness.apply(Call::Stop(false));
-        harness.apply(Call::FinishJob);
+        harness.apply(0, Call::Stop(false));
+        harness.apply(0, Call::FinishJob);
         assert!(harness.job.is_none());
     }
 }
 
 #[test]
 fn work_per_token_is_bounded_in_a_context_much_smaller_than_the_state() {
-    let mut harness = Harness::new(model_only(4), 256, false);
-    harness.apply(Call::Reset { keep: 0, added: (0..2000).collect() });
-    for token in 0..500 {
-        harness.apply(Call::Predict(Demand::Everything));
-        harness.run_to_rest();
-        assert_eq!(harness.last_draft.len(), 4);
-        harness.apply(Call::Push(vec![5000 + token]));
+    for (can_shift, most_per_token) in [(true, 4), (false, 6)] {
+        let mut harness = drafting(4, ModelTraits { capacity: 256, can_shift, ..ModelTraits::default() }, 0..2000);
+        for token in 0..500 {
+            assert_eq!(harness.draft(Demand::Everything).len(), 4);
+            harness.apply(0, Call::Push(vec![5000 + token]));
+        }
+        assert!(harness.evaluated <= 256 + 500 * most_per_token, "{} tokens evaluated", harness.evaluated);
     }
-    assert!(harness.evaluated <= 256 + 500 * 4, "{} tokens evaluated", harness.evaluated);
 }
 
 #[test]
 fn the_targets_context_shift_and_a_new_turn_keep_the_cache() {
-    let mut harness = Harness::new(model_only(1), 4000, false);
+    let mut harness = drafting(1, ModelTraits::default(), 0..0);
     for added in [(0..300).collect(), (0..310).collect(), (0..1).chain(100..311).collect()] {
-        harness.apply(Call::Reset { keep: 0, added });
-        harness.apply(Call::Predict(Demand::Everything));
-        harness.run_to_rest();
+        harness.apply(0, Call::Reset { keep: 0, added });
+        harness.draft(Demand::Everything);
     }
     assert_eq!(harness.evaluated, 311);
+}
+
+#[test]
+fn a_remote_model_gets_one_job_for_a_draft() {
+    let mut harness = drafting(12, ModelTraits { is_remote: true, ..ModelTraits::default() }, 1..4);
+    assert_eq!((harness.draft(Demand::Everything).len(), harness.jobs), (12, 1));
+}
+
+#[test]
+fn sequences_of_one_pass_share_each_step_of_the_model() {
+    let config = Config { min_tokens: 4, max_tokens: 4, retrieval: Retrieval::Off, ..Config::default() };
+    let mut harness = Harness::new(config, ModelTraits { slots: SEQUENCES, ..ModelTraits::default() });
+    (0..SEQUENCES).for_each(|index| harness.apply(index, Call::Push(vec![index as Token])));
+    harness.apply(0, Call::PredictTogether([LOOP; SEQUENCES], [0, 1, 2]));
+    harness.run_to_rest();
+    assert!(harness.sequences.iter().all(|sequence| sequence.last_draft.len() == 4));
+    assert_eq!(harness.jobs, 4);
 }

@@ -1,5 +1,5 @@
 use foretoken_core::Token;
-use foretoken_core::sources::suffix_index::SuffixIndex;
+use foretoken_core::index::suffix::SuffixIndex;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::time::SystemTime;
 
 use foretoken_core::Token;
+use foretoken_core::vocabulary::{TokenType, Vocabulary};
 use llama_cpp_2::model::LlamaModel;
 use llama_cpp_2::model::params::LlamaModelParams;
 use llama_cpp_sys_2 as sys;
@@ -25,6 +26,7 @@ pub struct Model {
     /// Each token's text and whether it ends an answer, and the other way round. Grammars fill them on first use.
     pieces: OnceLock<Vec<(Box<[u8]>, bool)>>,
     ids: OnceLock<HashMap<Box<[u8]>, Token>>,
+    vocabulary: OnceLock<Arc<Vocabulary>>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,18 +34,6 @@ pub(crate) struct Piece<'a> {
     pub text: &'a [u8],
     /// Whether it ends an answer.
     pub is_end: bool,
-}
-
-/// What must be the same in a draft model and its target.
-pub struct Vocabulary {
-    /// The tokenizer's kind, as GGUF names it.
-    pub kind: String,
-    pub bos: Option<Token>,
-    pub eos: Option<Token>,
-    pub adds_bos: bool,
-    pub adds_eos: bool,
-    /// The text of every token, separated by NUL, which llama.cpp's texts cannot contain.
-    pub texts: String,
 }
 
 /// A file that has been replaced is another model.
@@ -96,18 +86,30 @@ impl Model {
         self.inner.n_vocab() as u32
     }
 
-    pub fn vocabulary(&self) -> Vocabulary {
-        let vocabulary = self.inner.vocab();
-        let texts: Vec<_> =
-            vocabulary.tokens().map(|token| vocabulary.text(token).unwrap_or_default().to_string_lossy()).collect();
-        Vocabulary {
-            kind: self.inner.meta_val_str("tokenizer.ggml.model").unwrap_or_default(),
-            bos: vocabulary.bos().0.try_into().ok(),
-            eos: vocabulary.eos().0.try_into().ok(),
-            adds_bos: vocabulary.should_add_bos(),
-            adds_eos: vocabulary.should_add_eos(),
-            texts: texts.join("\0"),
-        }
+    pub fn vocabulary(&self) -> Arc<Vocabulary> {
+        let read = || {
+            let all = self.inner.vocab();
+            let texts: Vec<_> =
+                all.tokens().map(|token| all.text(token).unwrap_or_default().to_string_lossy()).collect();
+            let type_of = |token| {
+                // SAFETY: the token is in range.
+                match unsafe { sys::llama_vocab_get_attr(self.vocabulary_ptr(), token) } {
+                    it if it & sys::LLAMA_TOKEN_ATTR_BYTE != 0 => TokenType::Byte,
+                    it if it & sys::LLAMA_TOKEN_ATTR_USER_DEFINED != 0 => TokenType::Added,
+                    it if it & sys::LLAMA_TOKEN_ATTR_NORMAL != 0 => TokenType::Normal,
+                    _ => TokenType::Control,
+                }
+            };
+            let kind = self.inner.meta_val_str("tokenizer.ggml.model").unwrap_or_default();
+            Arc::new(Vocabulary::new(&kind, texts.iter().zip(0..).map(|(text, token)| (&**text, type_of(token)))))
+        };
+        Arc::clone(self.vocabulary.get_or_init(read))
+    }
+
+    /// Whether part of its state cannot be cut, only restored.
+    pub fn is_recurrent(&self) -> bool {
+        // SAFETY: the model is loaded.
+        unsafe { sys::llama_model_is_recurrent(self.as_ptr()) || sys::llama_model_is_hybrid(self.as_ptr()) }
     }
 
     /// What a token that is in range adds to a text.
@@ -196,8 +198,8 @@ impl Model {
                 Error::UnsupportedModel { path, cause }
             }
         })?;
-        let (context_creation, pieces, ids) = Default::default();
-        let model = Arc::new(Self { inner, path: path.into(), gpu_layers, context_creation, pieces, ids });
+        let (context_creation, pieces, ids, vocabulary) = Default::default();
+        let model = Arc::new(Self { inner, path: path.into(), gpu_layers, context_creation, pieces, ids, vocabulary });
         *slot = Arc::downgrade(&model);
         Ok(model)
     }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use foretoken_core::Device;
+use foretoken_core::{Device, batches_of};
 use serde::Deserialize;
+
+use crate::Recording;
 
 /// Seconds by batch size. Sizes between two entries are interpolated, and larger ones cost in proportion.
 #[derive(Clone, Debug, Deserialize)]
@@ -19,6 +21,16 @@ pub struct Costs {
 }
 
 impl Costs {
+    /// The seconds that plain decoding takes for these answers at once, after their first tokens.
+    pub fn plain_seconds(&self, recordings: &[&Recording]) -> f64 {
+        let longest = recordings.iter().map(|recording| recording.answer.len()).max().unwrap_or(0);
+        let pass = |position| {
+            let open = recordings.iter().zip(0..).filter(|(recording, _)| position < recording.answer.len());
+            batches_of(open.map(|(_, lane)| (lane, 1)).collect())
+        };
+        (1..longest).flat_map(pass).map(|size| seconds(&self.target, size)).sum()
+    }
+
     /// The devices of the target and the draft.
     pub fn devices(&self) -> [Device; 2] {
         [self.bytes_per_weight, 1.0].map(|bytes| Device::named(&self.device, bytes))

@@ -2,10 +2,14 @@
 //! can be judged in a second, without noise, and for hardware that is not at hand.
 
 mod costs;
+mod fit;
 mod recording;
+mod run;
 mod simulation;
 mod stopwatch;
 
 pub use costs::Costs;
+pub use fit::fit;
 pub use recording::Recording;
-pub use simulation::{Run, Setup};
+pub use run::Run;
+pub use simulation::{Context, Setup};

@@ -1,13 +1,11 @@
 //! `foretoken-replay run RECORDINGS COSTS...` prints speed-ups under each table of costs.
-//! `foretoken-replay fit RECORDINGS` prints starting values for `Acceptance`.
+//! `foretoken-replay fit RECORDINGS [VOCABULARY]` prints starting values: for each proposer, then for `Acceptance`.
 
 use std::error::Error;
 use std::fs::read_to_string;
 
-use foretoken_core::Retrieval;
-use foretoken_core::control::Acceptance;
-use foretoken_core::sources::Sources;
-use foretoken_replay::{Costs, Recording, Setup};
+use foretoken_core::vocabulary::{TokenType, Vocabulary};
+use foretoken_replay::{Context, Costs, Recording, Setup, fit};
 
 /// Each recording is run with this many seeds of the timing noise.
 const SEEDS: u64 = 5;
@@ -15,11 +13,14 @@ const SEEDS: u64 = 5;
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [command, recordings, tables @ ..] = &arguments[..] else {
-        return Err("usage: run RECORDINGS COSTS... | fit RECORDINGS".into());
+        return Err("usage: run RECORDINGS COSTS... | fit RECORDINGS [VOCABULARY]".into());
     };
     let recordings = Recording::parse_lines(&read_to_string(recordings)?)?;
     match command.as_str() {
-        "fit" => fit(&recordings),
+        "fit" => {
+            let vocabulary = tables.first().map(|path| read_vocabulary(path)).transpose()?;
+            fit(&recordings, vocabulary.map(Into::into)).iter().for_each(|row| println!("{row:.2?}"));
+        }
         "run" => {
             for table in tables {
                 println!("{table}");
@@ -29,6 +30,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         _ => return Err(format!("unknown command {command:?}").into()),
     }
     Ok(())
+}
+
+/// As `bench/record.ts` writes it.
+fn read_vocabulary(path: &str) -> Result<Vocabulary, Box<dyn Error>> {
+    let (kind, texts, types): (String, Vec<String>, Vec<u8>) = serde_json::from_str(&read_to_string(path)?)?;
+    Ok(Vocabulary::new(&kind, texts.iter().map(String::as_str).zip(types.into_iter().map(TokenType::numbered))))
 }
 
 fn compare(recordings: &[Recording], costs: &Costs) {
@@ -55,45 +62,19 @@ fn compare(recordings: &[Recording], costs: &Costs) {
             );
         }
     }
-}
 
-/// Lets one learner see every position in a shuffled order, and averages what it believes on the way.
-fn fit(recordings: &[Recording]) {
-    let mut lessons = Vec::new();
-    for recording in recordings {
-        let mut sources = Sources::new(Retrieval::Longest);
-        sources.reset(&[], &recording.prompt);
-        for (position, &token) in recording.answer.iter().enumerate() {
-            lessons.push((
-                sources.hints(&sources.cursor()),
-                recording.guess_after(&recording.answer[..position]),
-                token,
-            ));
-            sources.push(token);
-        }
+    let general: Vec<_> = recordings.iter().filter(|recording| recording.category != "edit").collect();
+    for has_model in [true, false] {
+        let speed_ups = [2, 4, 8].map(|count| {
+            let mut context = Context::new(Setup::adaptive(has_model), costs);
+            geometric_mean((0..general.len()).map(|first| {
+                let chats: Vec<_> = general.iter().copied().cycle().skip(first).take(count).collect();
+                let ends = context.answer(&chats).into_iter().filter_map(|run| run.times.last().copied());
+                costs.plain_seconds(&chats) / ends.fold(0.0, f64::max)
+            }))
+        });
+        println!("  2, 4 and 8 chats, {:10}  {speed_ups:.3?}", if has_model { "with model" } else { "no model" });
     }
-
-    const PASSES: usize = 40;
-    let (mut acceptance, mut rng) = (Acceptance::default(), fastrand::Rng::with_seed(0));
-    let mut means: Vec<Vec<f64>> = acceptance.coefficients().iter().map(|row| vec![0.0; row.len()]).collect();
-    for _ in 0..PASSES {
-        rng.shuffle(&mut lessons);
-        for (hints, guess, token) in &lessons {
-            acceptance.observe_guess(hints, *guess, *token);
-            acceptance.observe_hints(hints, *token);
-            for (mean, value) in means.iter_mut().flatten().zip(acceptance.coefficients().concat()) {
-                *mean += value / (PASSES * lessons.len()) as f64;
-            }
-        }
-    }
-    // The last row is for positions without a hint, which with retrieval off are all of them.
-    if let Some(row) = means.last_mut() {
-        row.fill(0.0);
-        lessons
-            .iter()
-            .for_each(|(_, guess, _)| row[Acceptance::confidence_class(*guess)] += 1.0 / lessons.len() as f64);
-    }
-    means.iter().for_each(|row| println!("{row:.2?}"));
 }
 
 fn geometric_mean(values: impl Iterator<Item = f64>) -> f64 {

@@ -23,6 +23,6 @@ impl Recording {
     /// taken to be as confident as after the right one: such a guess is never accepted either way.
     pub fn guess_after(&self, answer: &[Token]) -> Guess {
         let (token, confidence) = self.guesses[answer.len() % self.guesses.len()];
-        Guess { token, confidence, strength: confidence }
+        Guess::new(token, confidence)
     }
 }

@@ -1,15 +1,18 @@
-//! The verification loop and the draft model, as a table and a recording.
+//! The verification loop and the draft model, as a table and recordings.
 
 use foretoken_core::{
-    Action, Candidate, Config, Demand, Engine, Job, ModelTraits, Outcome, Retrieval, Stats, Target, Token,
-    common_prefix,
+    Action, Config, Demand, Draft, Effort, Engine, Event, Job, Member, ModelTraits, Outcome, Reply, Retrieval, Target,
+    Token, batches_of, common_prefix,
 };
 
 use crate::costs::seconds;
 use crate::stopwatch::Stopwatch;
-use crate::{Costs, Recording};
+use crate::{Costs, Recording, Run};
 
-#[derive(Clone, Debug)]
+const MODEL: u32 = 0;
+const SLOTS: usize = 8;
+
+#[derive(Clone)]
 pub struct Setup {
     pub config: Config,
     pub has_model: bool,
@@ -37,117 +40,110 @@ impl Setup {
 
     /// `DraftSequenceTokenPredictor` on the host's own loop.
     pub fn drop_in() -> Self {
-        let config = Config { min_tokens: 0, max_tokens: 16, min_confidence: 0.6, retrieval: Retrieval::Off };
-        Self { config, has_model: true, usable: 1, knows_answer: false, is_repeatable: false, seed: 0 }
+        let config = Config { max_tokens: 16, min_confidence: 0.6, retrieval: Retrieval::Off, ..Config::default() };
+        Self { config, usable: 1, ..Self::adaptive(true) }
     }
 
+    /// The first request on a new context.
     pub fn run(&self, recording: &Recording, costs: &Costs) -> Run {
-        let mut engine = Engine::new(self.config.clone());
-        engine.set_target(Target { device: costs.devices()[0], ..Target::default() });
-        engine.set_model(self.has_model.then_some(ModelTraits {
-            capacity: 4096,
-            batch_size: 512,
-            size_ratio: costs.size_ratio,
-            own_compute: false,
-            device: costs.devices()[1],
-        }));
-        if self.knows_answer {
-            engine.set_predicted_output(recording.answer.clone());
-        }
         // Under one seed, different answers should not meet the same hiccups.
-        let stopwatch = Stopwatch::new(recording.answer.iter().fold(self.seed << 32, |sum, &it| sum + u64::from(it)));
-        let mut machine = Machine { engine, recording, costs, cache: Vec::new(), now: 0.0, stopwatch };
-        machine.engine.reset(recording.prompt.clone());
-        if self.is_repeatable {
-            machine.engine.make_repeatable(0);
-        }
-        machine.engine.prefill(0, recording.prompt.len());
-        machine.settle();
-
-        let (start, answer) = (machine.now, &recording.answer);
-        let mut times = vec![0.0];
-        machine.engine.push(&answer[..1]);
-        while times.len() < answer.len() {
-            machine.engine.predict(0, Demand::Loop { room: usize::MAX, usable: self.usable });
-            let draft: Vec<Token> = machine.settle().iter().map(|candidate| candidate.token).collect();
-            let ms = machine.spend(seconds(&costs.target, draft.len() + 1));
-            machine.engine.verified(draft.len() + 1, ms);
-
-            let rest = &answer[times.len()..];
-            let gained = rest.len().min(common_prefix(&draft, rest).min(self.usable) + 1);
-            machine.engine.push(&rest[..gained]);
-            times.extend(std::iter::repeat_n(machine.now - start, gained));
-        }
-        let prefill = seconds(&costs.target, recording.prompt.len());
-        Run { times, plain: seconds(&costs.target, 1), prefill, delay: start, stats: machine.engine.stats().clone() }
+        let seed = recording.answer.iter().fold(self.seed << 32, |sum, &token| sum + u64::from(token));
+        Context::new(Self { seed, ..self.clone() }, costs).answer(&[recording]).remove(0)
     }
 }
 
-pub struct Run {
-    /// When each token of the answer came, in seconds after the first.
-    times: Vec<f64>,
-    /// The seconds per token of plain decoding.
-    plain: f64,
-    /// The seconds that the target and the draft model took for the prompt.
-    prefill: f64,
-    delay: f64,
-    pub stats: Stats,
-}
-
-impl Run {
-    /// Tokens per second after the first token, over plain decoding's.
-    pub fn speed_up(&self) -> f64 {
-        self.speed_up_after(0)
-    }
-
-    /// The same, for the tokens after this one.
-    pub fn speed_up_after(&self, index: usize) -> f64 {
-        let last = self.times.len() - 1;
-        (last - index) as f64 * self.plain / (self.times[last] - self.times[index])
-    }
-
-    /// The time of the whole request, over plain decoding's.
-    pub fn request_ratio(&self) -> f64 {
-        let last = self.times.len() - 1;
-        (self.prefill + self.delay + self.times[last]) / (self.prefill + last as f64 * self.plain)
-    }
-
-    /// The longest wait for a token after the first, over plain decoding's.
-    pub fn longest_pause(&self) -> f64 {
-        self.times.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max) / self.plain
-    }
-}
-
-struct Machine<'a> {
+/// A target's context, which keeps what it learns from one request to the next.
+pub struct Context<'a> {
+    setup: Setup,
     engine: Engine,
-    recording: &'a Recording,
     costs: &'a Costs,
-    /// The draft model's cache.
-    cache: Vec<Token>,
+    /// The draft model's.
+    caches: [Vec<Token>; SLOTS],
     now: f64,
     stopwatch: Stopwatch,
 }
 
-impl Machine<'_> {
-    /// Does the engine's jobs until it answers.
-    fn settle(&mut self) -> Vec<Candidate> {
+impl<'a> Context<'a> {
+    pub fn new(setup: Setup, costs: &'a Costs) -> Self {
+        let [target, device] = costs.devices();
+        let mut engine = Engine::new(Target { device: target, ..Target::default() });
+        let size_ratio = costs.size_ratio;
+        engine
+            .add_model(MODEL, ModelTraits { slots: SLOTS, batch_size: 512, size_ratio, device, ..Default::default() });
+        Self { stopwatch: Stopwatch::new(setup.seed), setup, engine, costs, caches: Default::default(), now: 0.0 }
+    }
+
+    /// Answers up to eight requests at once, each on a new sequence. All prompts are read first.
+    pub fn answer(&mut self, recordings: &[&Recording]) -> Vec<Run> {
+        let Setup { config, has_model, usable, knows_answer, is_repeatable, .. } = self.setup.clone();
+        let mut runs = Vec::new();
+        for (recording, id) in recordings.iter().zip(0..) {
+            self.engine.open(id, config.clone());
+            self.engine.set_model(id, has_model.then_some(MODEL));
+            if knows_answer {
+                self.engine.tell(id, Event::PredictedOutput(recording.answer.clone()));
+            }
+            self.engine.tell(id, Event::Reset { tokens: recording.prompt.clone(), cached: 0, is_repeatable });
+            let (start, size) = (self.now, recording.prompt.len());
+            self.predict(vec![Member::alone(id, Demand::Prompt { size, unread: 0 })], recordings);
+            self.engine.tell(id, Event::Push(recording.answer[..1].to_vec()));
+            runs.push(Run::new(seconds(&self.costs.target, 1), seconds(&self.costs.target, size), self.now - start));
+        }
+
+        let start = self.now;
         loop {
-            let outcome = match self.engine.poll().expect("the engine has a job or an answer") {
-                Action::Settle { draft, .. } => return draft,
-                Action::Start(Job::Shift { excess, .. }) => {
-                    Outcome::Shifted { ranges: vec![0..excess, excess..excess + 100] }
+            let is_open = |&id: &u32| runs[id as usize].times.len() < recordings[id as usize].answer.len();
+            let ids: Vec<u32> = (0..runs.len() as u32).filter(is_open).collect();
+            if ids.is_empty() {
+                return runs;
+            }
+            let demand = Demand::Loop { room: 512 / ids.len() - 1, usable };
+            let drafts = self
+                .predict(ids.iter().map(|&id| Member { lane: id, ..Member::alone(id, demand) }).collect(), recordings);
+            let sizes: Vec<_> =
+                ids.iter().zip(&drafts).map(|(&id, it)| (id, 1 + it.candidates.len().max(it.padded))).collect();
+            let ms =
+                self.spend(batches_of(sizes.clone()).into_iter().map(|size| seconds(&self.costs.target, size)).sum());
+            self.engine.verified(sizes, ms);
+
+            for (id, draft) in ids.into_iter().zip(drafts) {
+                let (run, answer) = (&mut runs[id as usize], &recordings[id as usize].answer);
+                let rest = &answer[run.times.len()..];
+                let gained = rest.len().min(common_prefix(&draft.tokens(), rest).min(usable) + 1);
+                self.engine.tell(id, Event::Push(rest[..gained].to_vec()));
+                run.record(draft.candidates.len(), gained, self.now - start);
+                if gained == rest.len() {
+                    self.engine.tell(id, Event::End { length: answer.len() });
+                    self.engine.close(id);
                 }
-                Action::Start(Job::Evaluate(job)) => {
-                    job.erase_from(&mut self.cache);
-                    let size = (job.tokens.len() - common_prefix(&job.tokens, &self.cache)).max(job.outputs);
-                    self.cache = job.tokens;
-                    let positions = job.answer.len() + 1 - job.outputs..=job.answer.len();
-                    let guesses =
-                        positions.map(|position| self.recording.guess_after(&job.answer[..position])).collect();
-                    Outcome::Evaluated { guesses, ms: self.spend(seconds(&self.costs.draft, size)) }
+            }
+        }
+    }
+
+    /// Does the engine's jobs until it answers.
+    fn predict(&mut self, members: Vec<Member>, recordings: &[&Recording]) -> Vec<Draft> {
+        self.engine.predict(0, members);
+        loop {
+            let jobs = match self.engine.poll().expect("the engine has a job or an answer") {
+                Action::Settle { drafts, .. } => return drafts,
+                Action::Start { job: Job::Evaluate(jobs), .. } => jobs,
+                Action::Start { job: Job::Shift { excess, .. }, .. } => {
+                    self.engine.finish(MODEL, Outcome::Shifted { ranges: vec![0..excess, excess..excess + 100] });
+                    continue;
                 }
             };
-            self.engine.finish(outcome);
+            let (mut tokens, mut replies) = (0, Vec::new());
+            for job in jobs {
+                let cache = &mut self.caches[job.slot];
+                job.erase_from(cache);
+                tokens += (job.tokens.len() - common_prefix(&job.tokens, cache)).max(job.outputs);
+                *cache = job.tokens;
+                let positions = job.answer.len() + 1 - job.outputs..=job.answer.len();
+                let guess = |position| Some(recordings[job.sequence? as usize].guess_after(&job.answer[..position]));
+                replies.push(Some(Reply { guesses: positions.filter_map(guess).collect(), followed: None }));
+            }
+            let effort = Effort { tokens, steps: 1, ms: self.spend(seconds(&self.costs.draft, tokens)) };
+            self.engine.finish(MODEL, Outcome::Evaluated { replies, effort });
         }
     }
 

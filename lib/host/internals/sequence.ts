@@ -6,13 +6,17 @@ import type {
   SequenceEvaluateOptions,
   Token,
   TokenMeter,
+  TokenPredictor,
 } from "node-llama-cpp";
+import {isRecurrent} from "../device.js";
 import {Batches, missingForBatches} from "./context.js";
 import {lacking} from "./lacking.js";
 import {missingForGrammars} from "./model.js";
 
-/** What the host's sampler gives for a position: the token, alone or before its metadata. */
-export type Sampled = Token | [Token, ...unknown[]] | null | undefined;
+/** The host's sampler gives the token alone or before its metadata, and nothing or -1 if it fails. */
+export function tokenOf(sampled: unknown): unknown {
+  return Array.isArray(sampled) ? sampled[0] : sampled;
+}
 
 /** One call of the host's decoder. The result has what `sample` returned at each position with logits. */
 export interface Decode {
@@ -32,6 +36,9 @@ export interface HiddenToken {
   token: Token;
   logitIndex: number;
 }
+
+/** Stands for a hidden token that no sampled one can match. */
+const FILLER: HiddenToken = {token: NaN as Token, logitIndex: NaN};
 
 export type GenerationOptions = SequenceEvaluateOptions & {contextShift: ContextShiftOptions};
 
@@ -70,6 +77,9 @@ interface SequenceMembers {
   saveStateToFile: Method;
   loadStateFromFile: Method;
   _loadedTokenPredictions: HiddenToken[];
+  _sequenceId: number;
+  _tokenPredictor: TokenPredictor | undefined;
+  _tokenPredictorOwner: object;
   _resetTokenPredictor: boolean;
   _validatedTokenPredictions: number;
   _refutedTokenPredictions: number;
@@ -103,13 +113,39 @@ export function missingInternals(sequence: LlamaContextSequence): string[] {
   ];
   return [
     ...lacking(sequence, "function", ["_evaluate", "_speculativeEvaluate", "_decodeTokens", ...WHOLE_CACHE]),
-    ...lacking(sequence, "object", ["_loadedTokenPredictions", "_checkpointOptions"]),
+    ...lacking(sequence, "object", ["_loadedTokenPredictions", "_checkpointOptions", "_tokenPredictorOwner"]),
+    ...(hasPredictorGetter(sequence) ? [] : ["_tokenPredictor"]),
     ...lacking(checkpoints, "function", ["getLastNamedCheckpointIndex", "clearAllCheckpoints"]),
     ...lacking(sequence, "boolean", ["_resetTokenPredictor"]),
-    ...lacking(sequence, "number", counters),
+    ...lacking(sequence, "number", ["_sequenceId", ...counters]),
     ...missingForBatches(sequence.context),
     ...missingForGrammars(sequence.model),
   ];
+}
+
+/** The member is `undefined` without a predictor, so it is recognized by the getter that reads it. */
+function hasPredictorGetter(sequence: LlamaContextSequence): boolean {
+  return Reflect.get(Object.getPrototypeOf(sequence), "tokenPredictor", {_tokenPredictor: sequence}) === sequence;
+}
+
+/** Replaces the predictor of a sequence for which `missingInternals` is empty. */
+export function setPredictor(
+  sequence: LlamaContextSequence,
+  predictor: TokenPredictor | undefined,
+): LlamaContextSequence {
+  Reflect.deleteProperty(sequence, "tokenPredictor");
+  Object.assign(sequence, {_tokenPredictor: predictor, _resetTokenPredictor: true});
+  return sequence;
+}
+
+/** Calls `action` once, at the first step of the sequence's next generation, which then goes on as it has left things. */
+export function beforeNextGeneration(sequence: LlamaContextSequence, action: () => unknown): void {
+  const members = sequence as unknown as SequenceMembers;
+  members._speculativeEvaluate = async function* waiting(...parameters) {
+    if (members._speculativeEvaluate === waiting) Reflect.deleteProperty(members, "_speculativeEvaluate");
+    action();
+    yield* members._speculativeEvaluate(...parameters);
+  };
 }
 
 /** The inside of a sequence for which `missingInternals` is empty. Its methods bypass the hooks. */
@@ -126,18 +162,24 @@ export class SequenceInternals {
     const {_decodeTokens, _eraseContextTokenRanges, _takeNamedCheckpoint} = this.#members;
     this.#original = {_decodeTokens, _eraseContextTokenRanges, _takeNamedCheckpoint};
     this.batches = Batches.of(sequence);
-    this.#forDrafts = viewForDrafts(sequence, this.isRecurrent);
+    this.#forDrafts = viewForDrafts(sequence);
   }
 
   /** Whether part of the model's state cannot be cut, only restored. */
   get isRecurrent(): boolean {
-    const {isRecurrent, isHybrid} = this.sequence.model.fileInsights;
-    return Boolean(isRecurrent || isHybrid);
+    return isRecurrent(this.sequence.model);
   }
 
-  /** Changes this one sequence, never its prototype. */
-  install(hooks: Hooks): void {
+  /** llama.cpp's id for it. */
+  get lane(): number {
+    return this.#members._sequenceId;
+  }
+
+  /** Changes this one sequence, never its prototype. Returns a function that undoes it. */
+  install(hooks: Hooks): () => void {
     const members = this.#members;
+    // A generation of the host's own loop that is resumed later must not take the hidden tokens for its own.
+    members._tokenPredictorOwner = {};
     members._speculativeEvaluate = (tokens, metadata, options) => {
       const {contextShiftOptions, tokenPredictor: _, ...rest} = options;
       return hooks.generate({...rest, contextShift: contextShiftOptions}, (changed) =>
@@ -150,15 +192,26 @@ export class SequenceInternals {
       const original = members[name];
       members[name] = (...parameters) => hooks.withoutDrafts(() => original.apply(members, parameters));
     }
-    if (!this.isRecurrent) return;
     const name = "stateCellsStartIndex";
     const get = () => Reflect.get(Object.getPrototypeOf(members), name, members) - this.tokensAhead;
-    Object.defineProperty(members, name, {get, configurable: true});
+    if (this.isRecurrent) Object.defineProperty(members, name, {get, configurable: true});
+    const changed = ["_speculativeEvaluate", "_decodeTokens", ...WHOLE_CACHE, name];
+    return () => changed.forEach((member) => Reflect.deleteProperty(members, member));
   }
 
   /** The host leaves this many tokens out of `contextTokens`, and empties the list when it erases them. */
   get hidden(): HiddenToken[] {
     return this.#members._loadedTokenPredictions;
+  }
+
+  /** The hidden tokens that have logits. */
+  get drafted(): HiddenToken[] {
+    return this.hidden.filter((token) => token !== FILLER);
+  }
+
+  /** Hides this many more of the cache's last tokens. */
+  hide(count: number): void {
+    for (let left = count; left > 0; left--) this.hidden.push(FILLER);
   }
 
   /** Set by the host whenever the state changes other than by generating. */
@@ -181,8 +234,8 @@ export class SequenceInternals {
     return this.#original._decodeTokens.call(this.#members, tokens, logits, priority, meter, shift, sample, afterBatch);
   }
 
-  /** Erases the hidden tokens. A recurrent model loses the tokens since its last checkpoint too. */
-  async eraseHidden(): Promise<void> {
+  /** Erases the hidden tokens. A recurrent model loses the tokens since its last checkpoint too. @param before Runs between batches. */
+  async eraseHidden(before: () => void): Promise<void> {
     const start = this.sequence.nextTokenIndex;
     const options = {
       canResetTokenPredictor: false,
@@ -191,12 +244,14 @@ export class SequenceInternals {
       avoidEvaluation: true,
     };
     const ranges = [{start, end: start + this.hidden.length}];
-    await this.batches.between(() => this.#original._eraseContextTokenRanges.call(this.#forDrafts, ranges, options));
+    await this.batches.between(() => {
+      before();
+      return this.#original._eraseContextTokenRanges.call(this.#forDrafts, ranges, options);
+    });
   }
 
   /** Lets `eraseHidden` take a recurrent state back to where it is now. */
   async takeCheckpoint(): Promise<void> {
-    if (!this.isRecurrent) return;
     this.#forDrafts._checkpoints.clearAllCheckpoints();
     await this.batches.between(() => this.#original._takeNamedCheckpoint.call(this.#forDrafts, "speculative", 1));
   }
@@ -220,10 +275,10 @@ export class SequenceInternals {
  * The sequence as it takes a draft back, between batches. Its context is another object, whose lock is free. A recurrent
  * state gets a checkpoint that no other call sees.
  */
-function viewForDrafts(sequence: LlamaContextSequence, isRecurrent: boolean): SequenceMembers {
+function viewForDrafts(sequence: LlamaContextSequence): SequenceMembers {
   const members = sequence as unknown as SequenceMembers;
   const own = new Map<PropertyKey, unknown>([["_context", Object.create(sequence.context)]]);
-  if (isRecurrent) {
+  if (isRecurrent(sequence.model)) {
     const checkpoints = new (members._checkpoints.constructor as new () => Checkpoints)();
     sequence.onDispose.createOnceListener(() => checkpoints.clearAllCheckpoints());
     own.set("_checkpoints", checkpoints).set("_checkpointOptions", {});

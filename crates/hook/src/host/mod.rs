@@ -27,6 +27,8 @@ pub struct HostContext {
     attach: unsafe extern "C" fn(Handle, Handle, Handle),
     threads_of: unsafe extern "C" fn(Handle) -> c_int,
     set_threads: unsafe extern "C" fn(Handle, c_int, c_int),
+    logits_of: unsafe extern "C" fn(Handle, i32) -> *const f32,
+    vocabulary_size: usize,
     /// The cores that the process may use.
     cores: c_int,
     /// The last is attached. ggml pauses a pool when it moves on to another, so the earlier ones must live too.
@@ -61,9 +63,22 @@ impl HostContext {
         let read = |index: usize| unsafe { addon.cast::<usize>().add(index).read_volatile() };
         let context = find_context(read, defaults, expected)
             .ok_or("This build of node-llama-cpp lays out its contexts in a way that foretoken does not know.")?;
+        let context = std::ptr::with_exposed_provenance_mut(context);
+        let part = |name, owner| {
+            // SAFETY: both names are of functions that give a part of the live object that they are handed.
+            unsafe { function::<unsafe extern "C" fn(Handle) -> Handle>(lookup, name).map(|part_of| part_of(owner)) }
+        };
+        let vocabulary = part("llama_model_get_vocab", part("llama_get_model", context)?)?;
+        // SAFETY: these are the types that llama.cpp declares, and the vocabulary is alive.
+        let (logits_of, vocabulary_size) = unsafe {
+            let size_of = function::<unsafe extern "C" fn(Handle) -> i32>(lookup, "llama_vocab_n_tokens")?;
+            (function(lookup, "llama_get_logits_ith")?, size_of(vocabulary) as usize)
+        };
         Ok(Self {
             hook,
-            context: std::ptr::with_exposed_provenance_mut(context),
+            context,
+            logits_of,
+            vocabulary_size,
             attach,
             threads_of,
             set_threads,
@@ -74,6 +89,17 @@ impl HostContext {
 
     pub fn hook(&self) -> &'static Hook {
         self.hook
+    }
+
+    /// The logits for a token of the latest batch.
+    ///
+    /// # Safety
+    /// The batch must have asked for them, and the context must be alive and otherwise unused while they are read.
+    pub unsafe fn logits(&self, index: u32) -> Option<&[f32]> {
+        // SAFETY: the index is that of an output.
+        let row = unsafe { (self.logits_of)(self.context, index as i32) };
+        // SAFETY: a row has one logit per token.
+        (!row.is_null()).then(|| unsafe { std::slice::from_raw_parts(row, self.vocabulary_size) })
     }
 
     /// Says whether the kernels compute the next batch.

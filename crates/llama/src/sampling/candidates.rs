@@ -41,6 +41,42 @@ impl Candidates {
         Self::new(entries.collect(), None, false)
     }
 
+    /// Only the candidates whose logits are within `margin` of the highest, which is several times faster.
+    pub fn near_top(logits: &[f32], margin: f32) -> Result<Self> {
+        const CHUNK: usize = 32;
+        let mut highest = [f32::NEG_INFINITY; CHUNK];
+        for chunk in logits.chunks(CHUNK) {
+            highest
+                .iter_mut()
+                .zip(chunk)
+                .for_each(|(highest, &it)| *highest = if it > *highest { it } else { *highest });
+        }
+        let least = highest.into_iter().fold(f32::NEG_INFINITY, f32::max) - margin;
+        let is_near = |logit: f32| (logit >= least) | logit.is_nan();
+        let mut data = Vec::new();
+        for (chunk, first) in logits.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
+            if chunk.iter().fold(false, |any, &logit| any | is_near(logit)) {
+                let entries = chunk.iter().zip(first..).map(|(&logit, id)| TokenData { id, logit, p: 0.0 });
+                data.extend(entries.filter(|entry| is_near(entry.logit)));
+            }
+        }
+        Self::new(data, None, false)
+    }
+
+    /// Ids with their logits.
+    pub fn from_pairs(pairs: impl Iterator<Item = (Token, f32)>) -> Result<Self> {
+        Self::new(pairs.map(|(id, logit)| TokenData { id: id as i32, logit, p: 0.0 }).collect(), None, false)
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (Token, f32)> {
+        self.data.iter().map(|entry| (entry.id as Token, entry.logit))
+    }
+
+    /// The likeliest token and its probability.
+    pub fn top(&self) -> Option<(Token, f64)> {
+        self.best().map(|best| (best.id as Token, (f64::from(best.logit) - self.log_total()).exp()))
+    }
+
     pub fn data(&self) -> &[TokenData] {
         &self.data
     }

@@ -69,9 +69,25 @@ impl DraftSampler {
         self.settings = settings;
     }
 
+    /// Whether its choice is mostly the model's top token.
+    pub fn is_predictable(&self) -> bool {
+        self.users_chain.is_none() && self.settings.seed.is_none()
+    }
+
+    /// Whether tokens far below the top can matter to it.
+    pub fn needs_all_logits(&self) -> bool {
+        let Settings { temperature, biases, penalty, has_grammar, .. } = &self.settings;
+        !self.is_predictable() || *temperature > 1.5 || !biases.is_empty() || penalty.is_some() || *has_grammar
+    }
+
+    /// The tokens that a bias lifts.
+    pub fn favoured(&self) -> impl Iterator<Item = Token> {
+        self.settings.biases.iter().filter(|bias| bias.1 > 0.0).map(|bias| bias.0)
+    }
+
     /// A guess for each row of a job, up to the first position at which no token is possible.
     pub fn guess(&mut self, job: &Evaluation, rows: Vec<Candidates>, outside: &dyn Outside) -> Result<Vec<Guess>> {
-        let first = job.answer.len() + 1 - rows.len();
+        let first = job.answer.len() + 1 - job.outputs;
         let mut guesses = Vec::with_capacity(rows.len());
         for (position, row) in (first..).zip(rows) {
             match self.guess_after(&job.answer[..position], job.settled.min(position), row, outside) {
@@ -110,7 +126,12 @@ impl DraftSampler {
         let is_untouched = self.users_chain.is_none() && self.settings.temperature <= 0.0;
         let confidence =
             if is_untouched { top_probability } else { (f64::from(chosen.logit) - candidates.log_total()).exp() };
-        Ok(Guess { token: chosen.id as Token, confidence, strength: confidence.min(top_probability) })
+        Ok(Guess {
+            token: chosen.id as Token,
+            confidence,
+            strength: confidence.min(top_probability),
+            replaces_last: false,
+        })
     }
 
     /// The second chain, ready to sample the position after `answer`.

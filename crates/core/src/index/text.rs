@@ -1,0 +1,99 @@
+//! Finds the latest places at which the end of some bytes has occurred, by hash chains as a compressor does.
+//!
+//! A look-up visits a fixed number of places whatever the size. Memory is 13 bytes for each byte, and a table.
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
+/// Stands between unrelated texts. It is in no UTF-8.
+pub const SEPARATOR: u8 = 0xff;
+/// Matches are measured up to this length.
+pub const LONGEST_MATCH: usize = 96;
+
+/// Each place is filed under its last bytes, once for each of these lengths.
+const KEY_LENGTHS: [usize; 3] = [20, 8, 3];
+/// The places that a look-up visits under each key.
+const VISITS: usize = 20;
+/// Beside a match of this length, those under shorter keys do not matter.
+const DECISIVE_MATCH: usize = 24;
+/// Places are numbered on from here, so that the 0 of an empty table is none of them.
+const FIRST_PLACE: u32 = 1 << 30;
+
+/// The text before `end` matches for `length` bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Occurrence {
+    pub end: usize,
+    pub length: usize,
+}
+
+pub struct TextIndex {
+    /// Dropped bytes stay at its start until they are worth moving the rest for.
+    bytes: Vec<u8>,
+    /// For each byte that counts, the place before it with the same hash of each key.
+    earlier: VecDeque<[u32; KEY_LENGTHS.len()]>,
+    /// The latest place for each hash.
+    latest: [Vec<u32>; KEY_LENGTHS.len()],
+    /// The number of the place after the last byte. It wraps around, which is harmless: every match is compared.
+    end: u32,
+    capacity: usize,
+}
+
+impl TextIndex {
+    /// It keeps the last `capacity` bytes, which must be fewer than 2³⁰.
+    pub fn new(capacity: usize) -> Self {
+        let latest = KEY_LENGTHS.map(|_| vec![0; (capacity / 2).next_power_of_two()]);
+        Self { bytes: Vec::new(), earlier: VecDeque::new(), latest, end: FIRST_PLACE, capacity }
+    }
+
+    pub fn text(&self) -> &[u8] {
+        &self.bytes[self.bytes.len() - self.earlier.len()..]
+    }
+
+    pub fn append(&mut self, text: &[u8]) {
+        for &byte in &text[text.len().saturating_sub(self.capacity)..] {
+            if self.earlier.len() == self.capacity {
+                self.earlier.pop_front();
+            }
+            self.bytes.push(byte);
+            self.end = self.end.wrapping_add(1);
+            let earlier = std::array::from_fn(|key| {
+                let slot = self.slot(key, &self.bytes);
+                std::mem::replace(&mut self.latest[key][slot], self.end)
+            });
+            self.earlier.push_back(earlier);
+        }
+        let dropped = self.bytes.len() - self.earlier.len();
+        if dropped > self.capacity / 4 {
+            self.bytes.drain(..dropped);
+        }
+    }
+
+    /// Places that match the end of `tail` for three bytes or more. Under each key, the latest come first.
+    pub fn find(&self, tail: &[u8]) -> Vec<Occurrence> {
+        let (text, mut found) = (self.text(), Vec::<Occurrence>::new());
+        for (key, &needed) in KEY_LENGTHS.iter().enumerate().filter(|&(_, &needed)| needed <= tail.len()) {
+            let mut place = self.latest[key][self.slot(key, tail)];
+            for _ in 0..VISITS {
+                let age = self.end.wrapping_sub(place) as usize;
+                let Some(end) = text.len().checked_sub(age).filter(|&end| end > 0) else { break };
+                let pairs = text[..end].iter().rev().zip(tail.iter().rev()).take(LONGEST_MATCH);
+                let occurrence = Occurrence { end, length: pairs.take_while(|(a, b)| a == b).count() };
+                if occurrence.length >= needed && !found.contains(&occurrence) {
+                    found.push(occurrence);
+                }
+                place = self.earlier[end - 1][key];
+            }
+            if found.iter().any(|occurrence| occurrence.length >= DECISIVE_MATCH) {
+                break;
+            }
+        }
+        found
+    }
+
+    fn slot(&self, key: usize, text: &[u8]) -> usize {
+        let hash = FxBuildHasher.hash_one(&text[text.len().saturating_sub(KEY_LENGTHS[key])..]);
+        hash as usize & (self.latest[key].len() - 1)
+    }
+}

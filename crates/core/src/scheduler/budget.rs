@@ -1,0 +1,103 @@
+//! Decides when a model that has fallen behind the text is worth bringing back. All amounts are in
+//! single-token passes of the target.
+
+use crate::estimate::Pace;
+use crate::{Device, ModelTraits};
+
+/// The share of the target's prefill time that the model's prefill may add before the first token.
+const PREFILL_SHARE: f64 = 0.1;
+/// The most that it may add on a CPU, in tokens of the target's prefill: about what drafting saves in an
+/// answer of a hundred tokens. After a longer prompt, a short answer would end later than without drafts.
+/// On our kernels drafting saves more, and a token of the prefill costs less.
+const LONGEST_CPU_PREFILL: f64 = 100.0;
+const LONGEST_PREFILL_ON_KERNELS: f64 = 300.0;
+/// The largest draft, beside its target, that can pay on llama.cpp's CPU kernels, and on anything else.
+const LARGEST_CPU_DRAFT: f64 = 0.25;
+const LARGEST_DRAFT: f64 = 0.5;
+/// The share of the time of unpredictable rounds that goes to probing an idle model.
+const PROBE_SHARE: f64 = 0.006;
+
+/// The rounds that an answer is trusted to go on for, until earlier answers say more.
+const TRUSTED_ROUNDS: f64 = 25.0;
+/// A prefill may cost this many times what the model is expected to gain in the answer. It also serves later turns.
+const PREFILL_LENIENCE: f64 = 1.25;
+/// A round that promises more than this is no guide to the others.
+const MOST_USUAL_GAIN: f64 = 0.5;
+/// A model that promises less than this is as good as useless.
+const SLIGHT_GAIN: f64 = 0.05;
+/// What a round spends on a long backlog, so that the answer slows down for a while and does not stand still.
+const INSTALMENT: f64 = 2.0;
+
+/// The model's part in a round.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Turn {
+    Draft,
+    /// It evaluates this share of its backlog, and drafts nothing.
+    CatchUp {
+        share: f64,
+    },
+    /// Its drafts would pay, but not for its backlog.
+    StayBehind,
+    Useless,
+}
+
+#[derive(Default)]
+pub struct Budget {
+    /// What the model would have gained in the rounds that it sat out for being behind.
+    forgone: f64,
+}
+
+impl Budget {
+    /// Whether to evaluate `backlog` tokens up front, while the target has `target_backlog` to evaluate.
+    pub fn allows_prefill(model: &ModelTraits, backlog: usize, target_backlog: usize) -> bool {
+        model.size_ratio * backlog as f64 <= PREFILL_SHARE * target_backlog as f64 && is_short(model, backlog)
+    }
+
+    /// Whether a prefill that costs `cost` is worth it for an answer of so many rounds, where that is known.
+    pub fn repays_prefill(pace: &Pace, cost: f64, rounds: Option<f64>) -> bool {
+        rounds.zip(pace.model_gain).is_none_or(|(rounds, gain)| cost <= PREFILL_LENIENCE * rounds * gain)
+    }
+
+    /// Whether the model takes part in a repeatable answer to a state of this length. What it has in its cache
+    /// depends on earlier requests, so that has no say.
+    pub fn admits(model: &ModelTraits, target: Device, length: usize) -> bool {
+        model.size_ratio <= if target == Device::Cpu { LARGEST_CPU_DRAFT } else { LARGEST_DRAFT }
+            && is_short(model, length)
+    }
+
+    /// The model's part in a round in which it would gain `gain` but for a backlog that costs `cost`. It catches
+    /// up once that costs no more than staying behind has, and will in the `rounds` that are expected to follow.
+    pub fn turn(&mut self, pace: &mut Pace, gain: f64, cost: f64, rounds: Option<f64>) -> Turn {
+        pace.observe_model_gain(gain);
+        let usual_gain = gain.min(MOST_USUAL_GAIN);
+        self.forgone += usual_gain;
+        let ahead = rounds.zip(pace.model_gain).map_or(TRUSTED_ROUNDS * usual_gain, |(rounds, usual)| rounds * usual);
+        if gain <= 0.0 || self.forgone + ahead < cost {
+            if gain < SLIGHT_GAIN { Turn::Useless } else { Turn::StayBehind }
+        } else if cost > 2.0 * INSTALMENT {
+            Turn::CatchUp { share: INSTALMENT / cost }
+        } else {
+            *self = Self::default();
+            Turn::Draft
+        }
+    }
+
+    /// Whether to probe, asked once in each round in which the model is idle and hints are of no use.
+    pub fn allows_probe(pace: &mut Pace, cost: f64) -> bool {
+        pace.saved_for_probes += PROBE_SHARE;
+        let is_allowed = pace.saved_for_probes >= cost;
+        if is_allowed {
+            pace.saved_for_probes = 0.0;
+        }
+        is_allowed
+    }
+}
+
+fn is_short(model: &ModelTraits, backlog: usize) -> bool {
+    let longest = match model.device {
+        Device::Gpu => f64::INFINITY,
+        Device::Cpu => LONGEST_CPU_PREFILL,
+        Device::Kernels { .. } => LONGEST_PREFILL_ON_KERNELS,
+    };
+    model.size_ratio * backlog as f64 <= longest
+}

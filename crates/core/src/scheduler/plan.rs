@@ -1,0 +1,89 @@
+//! Weighs the lines of sequences that share a batch. They all get drafts of one length, so they count as one line
+//! with their mean chances. A single sequence is the simplest case.
+
+use super::value::Prices;
+use crate::estimate::{Acceptance, Costs, Pace};
+use crate::sequence::Line;
+use crate::{Token, reaches};
+
+/// The most hints that one step of the model checks for a sequence, and for all together.
+const MOST_CHECKED_HINTS: usize = 15;
+const MOST_OUTPUTS: usize = 32;
+
+pub struct Plan<'a> {
+    pub costs: Costs<'a>,
+    pub prices: Prices,
+    probabilities: Vec<f64>,
+    /// How far the model has looked at all of the lines that it can go on with.
+    known: usize,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(lines: &[&Line], known: usize, longest: usize, costs: Costs<'a>, pace: &Pace) -> Self {
+        let mut sums: Vec<f64> = Vec::new();
+        for line in lines {
+            sums.resize(sums.len().max(line.candidates.len().min(longest)), 0.0);
+            sums.iter_mut().zip(reaches_of(line, 0)).for_each(|(sum, reach)| *sum += reach);
+        }
+        let before = std::iter::once(lines.len() as f64).chain(sums.iter().copied());
+        let probabilities: Vec<f64> = sums.iter().zip(before).map(|(sum, before)| sum / before.max(1e-300)).collect();
+        let known = known.min(probabilities.len());
+        Self { prices: Prices::new(&costs, pace, longest, &probabilities, known), costs, probabilities, known }
+    }
+
+    /// The length of the drafts if no more is asked of the model.
+    pub fn length(&self) -> usize {
+        self.prices.best_length(&self.probabilities)
+    }
+
+    /// The mean number of accepted tokens, in drafts of this length.
+    pub fn expected_gain(&self, length: usize) -> f64 {
+        reaches(self.probabilities.iter().copied()).take(length).sum()
+    }
+
+    /// What another model step is expected to add for each sequence, in tokens, if the model has no backlog.
+    pub fn worth_of_step(&self, acceptance: &Acceptance) -> f64 {
+        let (known, hinted) = self.probabilities.split_at(self.known);
+        let asking = self.prices.worth_of_asking(acceptance, known, hinted);
+        let unchecked = self.known..self.length();
+        if unchecked.is_empty() {
+            return asking;
+        }
+        let surest = self.probabilities[unchecked.clone()].iter().copied().fold(0.0, f64::max);
+        let steps = self.costs.step(unchecked.len().min(MOST_CHECKED_HINTS + 1)) / self.costs.step(1);
+        asking.max(self.prices.worth_of_checking(unchecked, acceptance.trust.against(surest), steps))
+    }
+
+    /// The hints that the next step should check in the same batch: each that holds saves a step.
+    pub fn hints_to_check(&self, line: &Line, backlog: usize) -> Vec<Token> {
+        let (tail, size) = (&line.candidates[line.known..], backlog.max(1));
+        let most = MOST_CHECKED_HINTS.min(MOST_OUTPUTS / self.costs.width).min(tail.len().saturating_sub(1));
+        let (mut saved, mut best) = (0.0, (-self.costs.step(size), 0));
+        for (reach, count) in reaches_of(line, line.known).zip(1..=most) {
+            saved += reach * self.costs.step(1);
+            let value = saved - self.costs.step(size + count);
+            if value > best.0 {
+                best = (value, count);
+            }
+        }
+        tail[..best.1].iter().map(|candidate| candidate.token).collect()
+    }
+
+    /// How many tokens of one line beyond the common `length` pay for a batch of their own.
+    pub fn extension(&self, line: &Line, length: usize) -> usize {
+        let (mut gain, mut best) = (0.0, (0.0, 0));
+        for (reach, count) in reaches_of(line, 0).skip(length).zip(1..) {
+            gain += reach / self.costs.width as f64;
+            let value = gain - self.prices.rate * self.costs.lone_pass(count);
+            if value > best.0 {
+                best = (value, count);
+            }
+        }
+        best.1
+    }
+}
+
+/// The chance that each candidate from `start` on is accepted, if those before `start` are.
+pub fn reaches_of(line: &Line, start: usize) -> impl Iterator<Item = f64> {
+    reaches(line.candidates[start..].iter().map(|candidate| candidate.probability))
+}

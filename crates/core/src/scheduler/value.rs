@@ -1,0 +1,173 @@
+//! What a draft is worth, in tokens: those it is expected to gain, less those that the same time
+//! would bring at the going rate. Taking the most valuable draft in each round gives the most tokens
+//! per second in the long run.
+
+use std::ops::Range;
+
+use crate::estimate::{Acceptance, Costs, OUTCOMES, Pace, Prospect};
+use crate::reaches;
+
+/// Model steps whose outcomes are followed one by one. Later steps count with their average.
+const BRANCHING_STEPS: usize = 2;
+/// Model steps that are looked ahead in all: enough to see past a dear batch size to a cheap one.
+const HORIZON: usize = 8;
+/// What having the model look over hints first is worth, as a share of the price of verifying them. It ends
+/// a draft where the answer leaves its source, and lengthens it where the model agrees. Chosen in replay.
+const CHECK_SHARE: f64 = 0.6;
+
+/// The share of a line's best rate that later rounds are trusted to match.
+const LINE_RATE_SHARE: f64 = 0.92;
+/// About how often a draft model's guess is right.
+const USUAL_ACCEPTANCE: f64 = 0.7;
+
+/// What time costs, in tokens.
+pub struct Prices {
+    /// A plain pass.
+    pub rate: f64,
+    /// A verification, by draft length, from 0 to the longest draft allowed.
+    verification: Vec<f64>,
+    /// Undoing a refuted draft.
+    rollback: f64,
+    /// One step of the draft model.
+    step: f64,
+    /// Sequences that draft together cannot each stop at a doubtful guess, so for them only averages count.
+    branching_steps: usize,
+}
+
+/// A draft as it grows.
+#[derive(Clone, Copy)]
+struct Line {
+    length: usize,
+    /// The chance that all of it is accepted.
+    reach: f64,
+    /// The expected number of accepted tokens.
+    gain: f64,
+    /// The value of its best prefix, and that prefix's length.
+    best: (f64, usize),
+}
+
+impl Prices {
+    /// The prices of drafts of up to `longest` tokens, with a line of these probabilities on offer, of which the
+    /// model has looked at the first `drafted`.
+    ///
+    /// Time is priced at the going rate, or at the best rate that this line offers if that is higher: easy
+    /// tokens that are left out of one draft are not lost, but come as fast in the next.
+    pub fn new(costs: &Costs, pace: &Pace, longest: usize, line: &[f64], drafted: usize) -> Self {
+        let step = costs.step(1) * (1.0 - pace.double_steps) + costs.step(2) * pace.double_steps;
+        let (mut tokens, mut rate) = (1.0, pace.rate());
+        for (reach, size) in reaches(line.iter().copied()).zip(2..=longest + 1) {
+            tokens += reach;
+            let time = costs.pass(size) + costs.rollback() * (1.0 - reach) + step * drafted.min(size - 1) as f64;
+            rate = rate.max(LINE_RATE_SHARE * tokens / time);
+        }
+        Self {
+            rate,
+            verification: (1..=longest + 1).map(|size| rate * costs.optimistic_pass(size)).collect(),
+            rollback: rate * costs.rollback(),
+            step: rate * step,
+            branching_steps: if costs.width == 1 { BRANCHING_STEPS } else { 0 },
+        }
+    }
+
+    /// The chance of being reached below which a position is not worth a step.
+    pub fn least_reach(&self) -> f64 {
+        let added = self.verification.last().zip(self.verification.first()).map_or(0.0, |(last, first)| last - first);
+        (self.step + added / self.verification.len() as f64) / USUAL_ACCEPTANCE
+    }
+
+    /// The length of the most valuable prefix of a draft with these probabilities.
+    pub fn best_length(&self, probabilities: &[f64]) -> usize {
+        self.extend(self.empty(), probabilities.iter().copied()).best.1
+    }
+
+    /// What asking the model about the position after `known` is expected to add, its steps paid for.
+    /// `hinted` are the probabilities of the hints that follow `known`. Zero means: do not ask.
+    pub fn worth_of_asking(&self, acceptance: &Acceptance, known: &[f64], hinted: &[f64]) -> f64 {
+        let unknown_hint = (!hinted.is_empty()).then(|| acceptance.unknown_hint());
+        let search = Search {
+            prices: self,
+            hinted,
+            unknown_hint,
+            on_hints: hinted.iter().take(HORIZON).map(|&hint| Outlook::new(acceptance, Some(hint))).collect(),
+            off_hints: Outlook::new(acceptance, unknown_hint),
+        };
+        let line = self.extend(self.empty(), known.iter().copied());
+        search.value(line, 0, true) - search.value_of_stopping(line, 0, true)
+    }
+
+    /// What it adds to have a model with this much trust check the hints at these places of a draft, in one
+    /// batch that costs as much as this many steps. The search above cannot see this: it pays a step for each.
+    pub fn worth_of_checking(&self, hinted: Range<usize>, trust: f64, steps: f64) -> f64 {
+        CHECK_SHARE * trust * (self.verification[hinted.end] - self.verification[hinted.start]) - steps * self.step
+    }
+
+    fn empty(&self) -> Line {
+        Line { length: 0, reach: 1.0, gain: 0.0, best: (-self.verification[0], 0) }
+    }
+
+    fn has_room(&self, line: &Line) -> bool {
+        line.length + 1 < self.verification.len()
+    }
+
+    fn extend(&self, mut line: Line, probabilities: impl IntoIterator<Item = f64>) -> Line {
+        for (probability, price) in probabilities.into_iter().zip(&self.verification[line.length + 1..]) {
+            line.length += 1;
+            line.reach *= probability;
+            line.gain += line.reach;
+            let value = line.gain - price - self.rollback * (1.0 - line.reach);
+            if value > line.best.0 {
+                line.best = (value, line.length);
+            }
+        }
+        line
+    }
+}
+
+/// What the model may say about one position.
+struct Outlook {
+    prospects: [Prospect; OUTCOMES],
+    average: f64,
+}
+
+impl Outlook {
+    fn new(acceptance: &Acceptance, hint: Option<f64>) -> Self {
+        let prospects = acceptance.prospects(hint);
+        Self { average: prospects.iter().map(|prospect| prospect.frequency * prospect.probability).sum(), prospects }
+    }
+}
+
+/// Looks ahead over further model steps. `steps` counts those taken, and `on_hints` says whether all
+/// of them kept the hinted token.
+struct Search<'a> {
+    prices: &'a Prices,
+    hinted: &'a [f64],
+    unknown_hint: Option<f64>,
+    on_hints: Vec<Outlook>,
+    off_hints: Outlook,
+}
+
+impl Search<'_> {
+    fn value(&self, line: Line, steps: usize, on_hints: bool) -> f64 {
+        let stopping = self.value_of_stopping(line, steps, on_hints);
+        if steps == HORIZON || !self.prices.has_room(&line) {
+            return stopping;
+        }
+        let outlook = self.on_hints.get(steps).filter(|_| on_hints).unwrap_or(&self.off_hints);
+        let after = |probability, on_hints| self.value(self.prices.extend(line, [probability]), steps + 1, on_hints);
+        let going_on = if steps < self.prices.branching_steps {
+            outlook.prospects.iter().map(|it| it.frequency * after(it.probability, on_hints && it.keeps_hint)).sum()
+        } else {
+            after(outlook.average, false)
+        };
+        stopping.max(going_on - self.prices.step)
+    }
+
+    /// The value if the rest of the draft is left to the hints.
+    fn value_of_stopping(&self, line: Line, steps: usize, on_hints: bool) -> f64 {
+        let line = match self.hinted.get(steps..).filter(|_| on_hints) {
+            Some(hinted) => self.prices.extend(line, hinted.iter().copied()),
+            None => self.prices.extend(line, self.unknown_hint.into_iter().cycle().take(3)),
+        };
+        line.best.0
+    }
+}

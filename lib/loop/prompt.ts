@@ -1,0 +1,46 @@
+import type {Decode, SequenceInternals} from "../host/internals/sequence.js";
+import type {Entry, Passes} from "./passes.js";
+
+/** Evaluates tokens that fit the context, in as many passes as it takes to let the other sequences go on meanwhile. */
+export async function readPrompt(
+  host: SequenceInternals,
+  passes: Passes,
+  request: Decode,
+  owner: Pick<Entry, "seat" | "drafter">,
+): Promise<unknown[]> {
+  const {tokens, logits, meter, sample} = request;
+  const {context, nextTokenIndex} = host.sequence;
+  // Where the host takes a checkpoint depends on how it has split the tokens.
+  const canSplit = context.totalSequences > 1 && nextTokenIndex + tokens.length + 1 < host.nextCheckpointLength;
+  const results: unknown[] = [];
+  try {
+    for (let start = 0, end = 0; start < tokens.length; start = end) {
+      const part = await passes.join({
+        ...owner,
+        lane: host.lane,
+        prompt: {size: tokens.length - start, canSplit},
+        async decode({size, batch}) {
+          end = start + size;
+          const own = {
+            tokens: tokens.slice(start, end),
+            logits: logits.slice(start, end),
+            meter: batch.begin(size, meter),
+          };
+          const sampled = await host.decode({
+            ...request,
+            ...own,
+            sample: (index, position) => sample(index, start + position),
+          });
+          // As in plain decoding, no token joins `contextTokens` before all have been evaluated.
+          if (end < tokens.length) host.hide(size);
+          else host.hidden.length = 0;
+          return sampled;
+        },
+      });
+      part.forEach((result, index) => (results[start + index] = result));
+    }
+    return results;
+  } finally {
+    host.hidden.length = 0;
+  }
+}

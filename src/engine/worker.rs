@@ -1,0 +1,117 @@
+//! Does one model's evaluations, on a thread that may block: into the model's tokens, through its backend, back into
+//! the target's tokens, and through each sequence's sampler.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use foretoken_core::vocabulary::{Fit, Mapping, Row, Translated, Translation};
+use foretoken_core::{Effort, Evaluation, Guess, Reply, Token};
+use foretoken_llama::sampling::{Candidates, DraftSampler, Outside, Settings};
+use foretoken_llama::{Request, Result};
+use tokio_util::sync::CancellationToken;
+
+use super::backend::{Backend, Rows};
+
+/// The user's say in a job.
+pub trait Host: Outside + Send + Sync {
+    /// The ranges to drop from a full context, which must lose `excess` tokens.
+    fn shift(&self, tokens: Vec<Token>, excess: usize) -> Result<Vec<Range<usize>>>;
+}
+
+/// One sequence's part of a job.
+#[derive(Clone)]
+pub struct Client {
+    pub host: Arc<dyn Host>,
+    pub cancellation: CancellationToken,
+    pub settings: Settings,
+    pub priority: u32,
+    /// These two last from job to job. A job keeps those that it started with when they are replaced.
+    pub sampler: Arc<Mutex<DraftSampler>>,
+    pub translation: Arc<Mutex<Option<Translation>>>,
+}
+
+pub struct Worker {
+    pub backend: Box<dyn Backend>,
+    pub mapping: Arc<Mapping>,
+    /// In the model's own tokens.
+    pub capacity: usize,
+}
+
+impl Worker {
+    pub fn evaluate(&self, work: Vec<(Evaluation, Option<Client>)>) -> Result<(Vec<Result<Reply>>, Effort)> {
+        let start = Instant::now();
+        let requests = work.iter().map(|(job, client)| self.request(job, client.as_ref())).collect();
+        let clients = || work.iter().filter_map(|(_, client)| client.as_ref());
+        let priority = clients().map(|client| client.priority).max().unwrap_or(0);
+        let served =
+            self.backend.evaluate(requests, priority, &|| clients().all(|it| it.cancellation.is_cancelled()))?;
+        let replies = work.into_iter().zip(served.rows).map(|((job, client), rows)| match client {
+            Some(client) if job.outputs > 0 => self.reply(job, &client, rows),
+            _ => Ok(Reply::default()),
+        });
+        let replies = replies.collect();
+        Ok((replies, Effort { tokens: served.tokens, steps: served.steps, ms: start.elapsed().as_secs_f64() * 1e3 }))
+    }
+
+    fn request(&self, job: &Evaluation, client: Option<&Client>) -> Request {
+        let Some(client) = client else { return Request { slot: job.slot, ..Request::default() } };
+        let mut sampler = lock(&client.sampler);
+        sampler.configure(client.settings.clone());
+        let common = Request { slot: job.slot, needs_all_logits: sampler.needs_all_logits(), ..Request::default() };
+        if self.mapping.fit != Fit::Text {
+            return Request {
+                tokens: job.tokens.iter().map(|&token| self.mapping.to_draft(token)).collect(),
+                first_padding: Some(self.mapping.usable_tokens()),
+                real: job.real,
+                outputs: job.outputs,
+                erased: job.erased.clone(),
+                follow: job.follow.filter(|_| sampler.is_predictable()),
+                favoured: sampler.favoured().map(|token| self.mapping.to_draft(token)).collect(),
+                ..common
+            };
+        }
+        let mut translation = lock(&client.translation);
+        let translation = translation.get_or_insert_with(|| Translation::new(self.mapping.clone()));
+        let Evaluation { tokens, real, outputs, erased, .. } = translation.evaluation(job, self.capacity);
+        Request { tokens, real, outputs, erased, slot: job.slot, ..Request::default() }
+    }
+
+    fn reply(&self, mut job: Evaluation, client: &Client, Rows { mut candidates, followed }: Rows) -> Result<Reply> {
+        let followed =
+            followed.map(|tokens| Vec::from_iter(tokens.into_iter().map_while(|it| self.mapping.to_target(it))));
+        if let Some(followed) = &followed {
+            job.answer.splice(job.answer.len() + 1 - job.outputs.., followed.iter().copied());
+            job.outputs = followed.len() + 1;
+            candidates.truncate(job.outputs);
+        }
+        let is_padding = |(token, _): (Token, f32)| token as usize >= self.mapping.usable_tokens();
+        let mut grown = None;
+        if let Some(translation) = &*lock(&client.translation) {
+            let rows: Vec<Row> = candidates.iter().map(|row| row.pairs().collect()).collect();
+            let translated: Translated = translation.guesses(&rows, job.outputs, job.real);
+            candidates = translated
+                .rows
+                .into_iter()
+                .map(|row| Candidates::from_pairs(row.into_iter()))
+                .collect::<Result<_>>()?;
+            grown = translated.grown;
+        } else if self.mapping.fit == Fit::Near || candidates.iter().flat_map(Candidates::pairs).any(is_padding) {
+            let mapped = |(token, logit)| Some((self.mapping.to_target(token)?, logit));
+            candidates = candidates
+                .iter()
+                .map(|row| Candidates::from_pairs(row.pairs().filter_map(mapped)))
+                .collect::<Result<_>>()?;
+        }
+        let mut guesses = lock(&client.sampler).guess(&job, candidates, &*client.host)?;
+        let grown = grown.filter(|_| guesses.len() + 1 == job.outputs);
+        guesses
+            .extend(grown.map(|(token, probability)| Guess { replaces_last: true, ..Guess::new(token, probability) }));
+        Ok(Reply { guesses, followed })
+    }
+}
+
+/// After a panic the sequence is reset, which replaces what these hold.
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
