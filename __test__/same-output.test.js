@@ -200,6 +200,6 @@ test("with draftModelPath, a larger target's answer is the same", async (t) => {
   const {stats, draftSequence} = sequence.tokenPredictor;
   assert.deepEqual([stats.loop, stats.backend, stats.device], ["foretoken", "native", "cpu"]);
   assert.ok(stats.accepted > 0 && stats.verifyingMs > 0);
-  await sequence.dispose();
+  await sequence.context.dispose();
   assert.ok(draftSequence.disposed);
 });

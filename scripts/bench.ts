@@ -1,1 +1,24 @@
-export {};
+// `npm run bench [-- NAME...]`: sets everything up, then times every way in beside node-llama-cpp alone.
+// With names, it times only the cases whose names contain one of them.
+
+import {join} from "node:path";
+import {compile} from "./compile.js";
+import {makeTinyModels, otherModel, smolLm} from "./models.js";
+import {modelsFolder} from "./places.js";
+import {BUILD_TOOLS, installTools, PYTHON} from "./tools.js";
+
+installTools([...BUILD_TOOLS, PYTHON]);
+compile();
+const [target, draft, medium] = smolLm("1.7B-Instruct-Q8_0", "135M-Instruct-Q8_0", "360M-Instruct-F16");
+makeTinyModels();
+const files = {
+  target,
+  draft,
+  medium,
+  hybrid: otherModel("hybrid"),
+  wide: join(modelsFolder, "tiny", "large-vocabulary.gguf"),
+};
+
+// This loads the binding, which has only just been built.
+const {timeAll} = await import("../bench/ways/run.js");
+await timeAll(files, process.argv.slice(2));

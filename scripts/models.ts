@@ -38,9 +38,11 @@ export function smolLm<Names extends string[]>(...names: Names): {[Index in keyo
   return files.map((file) => join(modelsFolder, file)) as {[Index in keyof Names]: string};
 }
 
-export function makeGpt2(): void {
-  const file = join(modelsFolder, "gpt2-Q8_0.gguf");
-  if (!existsSync(file)) runPython("gpt2.py", file);
+/** The model that the script of this name writes. */
+export function otherModel(name: "gpt2" | "hybrid"): string {
+  const file = join(modelsFolder, `${name}-Q8_0.gguf`);
+  if (!existsSync(file)) runPython(`${name}.py`, file);
+  return file;
 }
 
 export function makeTinyModels(): void {

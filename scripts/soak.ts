@@ -82,6 +82,6 @@ const [early, late] = [samples.slice(0, 5), samples.slice(5)];
 const growth = (key: "mib" | "threads") =>
   Math.max(...late.map((it) => it[key])) - Math.max(...early.map((it) => it[key]));
 assert.ok(growth("mib") <= MOST_GROWTH_MIB, "Memory grows.");
-// tokio starts up to four threads for models, and ends idle ones.
+// tokio starts a thread for each job or load, and ends idle ones.
 assert.ok(growth("threads") <= 3, "The number of threads grows.");
 assert.ok(p99 < MOST_DELAY_MS, "The event loop stalls.");

@@ -29,7 +29,7 @@ console.log(`\n> ${printable(text)}`);
 const results = [];
 for (const arm of [ARMS.plain, ARMS.foretoken]) {
   console.log(`\n--- ${arm.label} ---`);
-  results.push(await arm.run(setup, text));
+  results.push(await arm.run(setup, {text}));
   console.log();
 }
 const [plain = NaN, drafted = NaN] = results.map(tokensPerSecond);

@@ -3,7 +3,7 @@
 import {readdirSync, readFileSync} from "node:fs";
 import {join} from "node:path";
 import {compile} from "./compile.js";
-import {makeGpt2, makeTinyModels, smolLm} from "./models.js";
+import {makeTinyModels, otherModel, smolLm} from "./models.js";
 import {root} from "./places.js";
 import {fail, run, succeeds} from "./run.js";
 import {BUILD_TOOLS, installTools, PYTHON, type Tool} from "./tools.js";
@@ -33,7 +33,7 @@ run("cargo", ["clippy", "--workspace", "--all-targets", "--release", "--locked",
 run("cargo", ["test", "--workspace", "--release", "--locked"]);
 
 smolLm("135M-Instruct-F16", "135M-Instruct-Q8_0", "135M-Instruct-Q8_0-fewer", "360M-Instruct-F16");
-makeGpt2();
+otherModel("gpt2");
 makeTinyModels();
 const tests = readdirSync(join(root, "__test__")).filter((name) => name.endsWith(".test.js"));
 // One at a time: llama.cpp's threads spin, so two models on the same cores crawl.

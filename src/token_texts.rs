@@ -18,7 +18,8 @@ impl TokenTexts {
     /// The texts are separated by NUL: one string crosses much faster than 150,000.
     #[napi(constructor)]
     pub fn new(kind: String, texts: String, types: Uint8Array) -> Self {
-        let types = types.to_vec().into_iter().chain(std::iter::repeat(1)).map(TokenType::numbered);
+        let types: Vec<_> = types.iter().copied().map(TokenType::numbered).collect();
+        let types = types.into_iter().chain(std::iter::repeat(TokenType::Normal));
         Self::lazy(Box::new(move || Arc::new(Vocabulary::new(&kind, texts.split('\0').zip(types)))))
     }
 

@@ -179,6 +179,6 @@ if (isMainThread) {
   parentPort.postMessage(await traceOnNewLlama(), []);
   setInterval(() => {}, 1000);
 } else {
-  await startLongDraft({model: workerData, context: {}, nextTokenIndex: 0, controlledEvaluate() {}});
+  await startLongDraft({model: workerData, context: {model: workerData}, nextTokenIndex: 0, controlledEvaluate() {}});
   parentPort.postMessage("drafting", []);
 }

@@ -186,6 +186,6 @@ export class Passes {
       members.push({entry, demand: {kind: "Loop", room: most, usable}});
     }
     for (const {entry} of members) entry.seat?.beginPass();
-    return members.sort((a, b) => a.entry.lane - b.entry.lane);
+    return members.toSorted((a, b) => a.entry.lane - b.entry.lane);
   }
 }

@@ -29,7 +29,7 @@ export interface SpeculationOptions extends LoadControls, KernelsOption, MemoryO
   draftModelPath?: string | URL | undefined;
 }
 
-/** The latest speculative sequence of each predictor that is not ours. */
+/** The latest speculative sequence of each predictor. */
 const owners = new WeakMap<TokenPredictor, LlamaContextSequence>();
 
 export class Setup {
@@ -107,8 +107,9 @@ export class Setup {
     sequence.onDispose.createOnceListener(lease.release);
     guard.hideOn(sequence);
     const uninstall = installLoop(sequence, predictor, guard);
+    owners.set(predictor, sequence);
     if (predictor instanceof EnginePredictor) predictor.meet(sequence);
-    else (owners.set(predictor, sequence), guard.coverInputTokens(sequence));
+    else guard.coverInputTokens(sequence);
     return {sequence, predictor, undo: () => uninstall().finally(lease.release)};
   }
 

@@ -34,8 +34,8 @@ FACTORS = {
 Shapes = dict[str, tuple[int, ...]]
 
 
-def dense(*names: str) -> Shapes:
-    return {f"{name}.weight": (WIDTH, WIDTH) for name in names}
+def dense(*names: str, width: int = WIDTH) -> Shapes:
+    return {f"{name}.weight": (width, width) for name in names}
 
 
 def norms(*names: str, width: int = WIDTH) -> Shapes:
@@ -85,29 +85,38 @@ def experts(writer: gguf.GGUFWriter) -> list[Shapes]:
     return [layer | {"ffn_gate_inp.weight": (count, WIDE)}] * LAYERS
 
 
-def delta_net(writer: gguf.GGUFWriter) -> list[Shapes]:
+def delta_net(
+    writer: gguf.GGUFWriter,
+    width: int = WIDTH,
+    head_width: int = WIDTH // HEADS,
+    state: int = 16,
+    key_heads: int = 2,
+    value_heads: int = 4,
+    interval: int = 2,
+) -> list[Shapes]:
     """Qwen3.5: a layer of gated delta net, then one of gated attention."""
-    state, key_heads, value_heads, kernel = 16, 2, 4, 4
+    kernel = 4
     inner, mixed = state * value_heads, state * (2 * key_heads + value_heads)
     writer.add_ssm_conv_kernel(kernel)
     writer.add_ssm_inner_size(inner)
     writer.add_ssm_state_size(state)
     writer.add_ssm_time_step_rank(value_heads)
     writer.add_ssm_group_count(key_heads)
-    writer.add_uint32(f"{writer.arch}.full_attention_interval", 2)
+    writer.add_uint32(f"{writer.arch}.full_attention_interval", interval)
     writer.add_rope_dimension_sections([6, 5, 5, 0])
-    common = norms("attn", "post_attention") | dense("ffn_gate", "ffn_up", "ffn_down")
+    common = norms("attn", "post_attention", width=width) | dense("ffn_gate", "ffn_up", "ffn_down", width=width)
     linear = {
-        "attn_qkv.weight": (mixed, WIDTH),
-        "attn_gate.weight": (inner, WIDTH),
+        "attn_qkv.weight": (mixed, width),
+        "attn_gate.weight": (inner, width),
         "ssm_conv1d.weight": (mixed, kernel),
         "ssm_dt.bias": (value_heads,),
         "ssm_a": (value_heads,),
-        "ssm_alpha.weight": (value_heads, WIDTH),
-        "ssm_beta.weight": (value_heads, WIDTH),
-        "ssm_out.weight": (WIDTH, inner),
+        "ssm_alpha.weight": (value_heads, width),
+        "ssm_beta.weight": (value_heads, width),
+        "ssm_out.weight": (width, inner),
     }
-    gated = ATTENTION | HEAD_NORMS | {"attn_q.weight": (2 * WIDTH, WIDTH)}
+    gated = dense("attn_q", "attn_k", "attn_v", "attn_output", width=width) | norms("attn_q", "attn_k", width=head_width)
+    gated["attn_q.weight"] = (2 * width, width)
     return [common | linear | norms("ssm", width=state), common | gated]
 
 

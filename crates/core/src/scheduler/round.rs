@@ -14,7 +14,7 @@ const PLAUSIBLE: f64 = 0.08;
 /// The model runs ahead, or goes on beside other sequences, as far as its path has this chance of being reached.
 const WORTH_GOING_ON: f64 = 0.1;
 
-/// The share of a step's cost that the model must gain on top of it. Estimates lean its way, so that it gets tried.
+/// The share of a step's cost that the model must gain on top of it. Learned costs lean its way, so that it gets tried.
 const MARGIN: f64 = 0.25;
 
 /// A sequence of the target that has tokens in the pass.
@@ -236,7 +236,8 @@ impl Group<'_> {
                 let remaining = models.lengths.remaining(written).filter(|_| !sequence.answer.is_repeatable);
                 let catching_up = costs.lone_step(backlog.max(1)) - costs.lone_step(1);
                 let rounds = remaining.map(|tokens| pace.rounds(tokens));
-                budget.turn(pace, (gain - MARGIN * costs.step(1) / costs.width as f64).max(0.0), catching_up, rounds)
+                let margin = if sequence.answer.is_repeatable { 0.0 } else { MARGIN * costs.step(1) };
+                budget.turn(pace, (gain - margin / costs.width as f64).max(0.0), catching_up, rounds)
             });
             match turn {
                 Turn::Draft if gain > 0.0 => {}

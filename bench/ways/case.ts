@@ -1,0 +1,37 @@
+import type {LlamaModel} from "node-llama-cpp";
+
+export interface Files {
+  target: string;
+  draft: string;
+  /** A target for which the draft is too large to pay. */
+  medium: string;
+  /** Random weights, with a recurrent state of real size. */
+  hybrid: string;
+  /** Tiny, with 151,936 tokens. */
+  wide: string;
+}
+
+export interface Workshop {
+  files: Files;
+  /** Loads each file once. */
+  model(path: string): Promise<LlamaModel>;
+}
+
+/** The whole time of some requests. Of that, `laterMs` went into `tokens` that followed a first one. */
+export interface Timing {
+  ms: number;
+  laterMs?: number;
+  tokens?: number;
+}
+
+/** One way in on one input. `run` times node-llama-cpp alone, or the same with foretoken. */
+export interface Case {
+  name: string;
+  run(workshop: Workshop, withForetoken: boolean): Promise<Timing>;
+}
+
+export async function timed(work: () => unknown): Promise<Timing> {
+  const start = performance.now();
+  await work();
+  return {ms: performance.now() - start};
+}

@@ -1,0 +1,46 @@
+// A server's use: a new sequence for each request, and several requests at once.
+
+import {enableSpeculation} from "foretoken";
+import {LlamaChatSession, type LlamaContext} from "node-llama-cpp";
+import {type Case, timed} from "./case.js";
+import {QUESTIONS} from "./texts.js";
+
+/** Returns the number of tokens. */
+async function serve(context: LlamaContext, question: string, maxTokens: number): Promise<number> {
+  const contextSequence = context.getSequence();
+  await new LlamaChatSession({contextSequence, systemPrompt: "Be helpful."}).prompt(question, {maxTokens});
+  await contextSequence.dispose();
+  return contextSequence.tokenMeter.usedOutputTokens;
+}
+
+const sum = (counts: number[]) => counts.reduce((total, count) => total + count, 0);
+
+const chats = (count: number): Case => ({
+  name: `${count} chats at once`,
+  async run({files, model}, withForetoken) {
+    const context = await (await model(files.target)).createContext({contextSize: 512, sequences: count});
+    if (withForetoken) await enableSpeculation(context, {draftModelPath: files.draft});
+    let tokens = 0;
+    const {ms} = await timed(
+      async () => (tokens = sum(await Promise.all(QUESTIONS.slice(0, count).map((text) => serve(context, text, 96))))),
+    );
+    await context.dispose();
+    return {ms, laterMs: ms, tokens};
+  },
+});
+
+const poorDraft = (threads: number | undefined): Case => ({
+  name: `short requests, poor draft${threads ? ", one thread" : ""}`,
+  async run({files, model}, withForetoken) {
+    const context = await (await model(files.medium)).createContext({contextSize: 512, threads});
+    if (withForetoken) await enableSpeculation(context, {draftModelPath: files.draft});
+    for (const text of QUESTIONS.slice(0, 4)) await serve(context, text, 28);
+    const timing = await timed(async () => {
+      for (const text of QUESTIONS.slice(4)) await serve(context, text, 28);
+    });
+    await context.dispose();
+    return timing;
+  },
+});
+
+export const SERVING = [chats(2), chats(4), chats(8), poorDraft(undefined), poorDraft(1)];
