@@ -22,6 +22,8 @@ export declare class NativeChain {
   name(index: number): string
   seed(index: number): number
   applyFrom(start: number, columns: Columns): Applied
+  /** For a chain without custom stages. The logits are not copied. */
+  select(logits: Float32Array): number | null
   accept(token: number): void
   reset(): void
   clear(): void
@@ -153,6 +155,8 @@ export interface DraftReply {
   tokens: Array<DraftedToken>
   /** The length to fill the draft up to, so that it does not split a batch. */
   padded: number
+  /** How many more tokens the pass could take for little. */
+  spare: number
   /** The draft model's work since the sequence's latest reply. */
   draftingMs: number
   draftModelTokens: number

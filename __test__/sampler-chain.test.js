@@ -260,3 +260,19 @@ test("probabilities sum to 1, and the selected token is possible", () => {
     assert.ok(data[selected].logit > -Infinity);
   });
 });
+
+test("a whole vocabulary's logits give the token that the same candidates do", () => {
+  const chains = [
+    () => new SamplerChain().addGreedySampler(),
+    ...[1, 7, 40, 5000].map((k) => () => new SamplerChain().addTopK(k).addTemperature(9).addDistributionSampler(k)),
+    () => new SamplerChain().addGreedySampler().addTemperature(9).addDistributionSampler(1),
+  ];
+  for (const [at, make] of chains.entries()) {
+    const [direct, copied] = [make(), make()];
+    for (let salt = 1; salt <= 20; salt++) {
+      const logits = Float32Array.from({length: 3001}, (_, id) => (((id + at) * 7919 * salt) % 10_007) / 500 - 10);
+      assert.equal(direct.sample(logits), copied.sample(new TokenDataArray(logits)));
+      assert.throws(() => direct.sample(logits.with(2999, NaN)), {code: "ERR_INVALID_CANDIDATES"});
+    }
+  }
+});

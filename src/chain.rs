@@ -136,6 +136,12 @@ impl NativeChain {
         applied.map(|(candidates, next)| Applied { columns: (&candidates).into(), next: next as u32 }).map_err(coded)
     }
 
+    /// For a chain without custom stages. The logits are not copied.
+    #[napi(catch_unwind)]
+    pub fn select(&mut self, logits: &[f32]) -> Result<Option<u32>> {
+        self.chain.select(logits).map_err(coded)
+    }
+
     #[napi(catch_unwind)]
     pub fn accept(&mut self, token: u32) -> Result<()> {
         self.chain.accept(token).map_err(coded)

@@ -6,9 +6,9 @@ import {fileURLToPath} from "node:url";
 export const inCheckout = (path) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
 
 /** A process that does not end by itself is killed, and its `code` is then the signal. */
-export async function runProcess(command, parameters, {input = "", env = {}, onOutput} = {}) {
+export async function runProcess(command, parameters, {input = "", env = {}, cwd = inCheckout(""), onOutput} = {}) {
   const options = {
-    cwd: inCheckout(""),
+    cwd,
     env: {...process.env, NODE_TEST_CONTEXT: undefined, ...env},
     timeout: 400_000,
     killSignal: "SIGKILL",

@@ -63,7 +63,9 @@ export const PARTS = [
   sampler("SamplerChain, top-k, top-p, temperature", {token: true, options: {temperature: 0.8}}, (logits) =>
     usual.sample(logits),
   ),
-  sampler("TokenDataArray, all probabilities", {probabilities: true}, (logits) => new TokenDataArray(logits).softmax()),
+  sampler("TokenDataArray, all probabilities", {probabilities: true}, (logits) =>
+    new TokenDataArray(logits).sampleToken(1),
+  ),
   program("import", importing("node-llama-cpp"), importing("node-llama-cpp", "foretoken")),
   program(
     "command line's start",

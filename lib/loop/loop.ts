@@ -109,14 +109,17 @@ export class VerificationLoop implements Hooks, LoopLink {
         if (generation.pass === this.#passes.count) generation.restingSteps = (generation.nextRest *= 2) / 2;
       }
     }
-    await this.#verifier.settle();
+    const isRound = request.tokens.length === 1 && this.#isFollowing(generation) && !this.#needsShift(request);
+    const mayCarry = isRound && this.#host.isRecurrent && this.#room > 0 && this.#passes.isAlone(seat);
+    await (mayCarry ? this.#verifier.leaveDraft() : this.#verifier.settle());
     const isNew = !this.#isFollowing(generation);
+    if (isNew) await this.#verifier.settle();
     if (isNew) await this.#aside(seat, () => this.#reset(generation, request.tokens));
     const isAsked = this.drafter?.speaksFor(this.#predictor) === true;
     this.pauseReason = this.#whyPause(generation, isAsked);
     generation.restingSteps--;
     // Drafts behind a prompt would delay the first token.
-    if (isNew || request.tokens.length > 1 || this.#needsShift(request)) {
+    if (isNew || !isRound) {
       const result = await this.#read(request, seat);
       this.drafter?.passed();
       return result;
@@ -131,10 +134,11 @@ export class VerificationLoop implements Hooks, LoopLink {
       seat,
       drafter: this.drafter,
       room: {alone: room, shared: this.#host.isRecurrent ? 0 : room, isAsked: canDraft && isAsked},
-      decode: ({draft, padded, batch, isAlone}) => {
+      decode: (share) => {
         generation.pass = this.#passes.count;
-        const usable = this.#usablePart(generation, isAsked || !isAlone ? draft : own);
-        return this.#verifier.start(request, usable, Math.min(padded, this.#room), batch);
+        const draft = this.#usablePart(generation, isAsked || !share.isAlone ? share.draft : own);
+        const spare = Math.min(share.spare, this.#host.sequence.context.batchSize - 1 - draft.length);
+        return this.#verifier.start(request, {...share, draft, spare, padded: Math.min(share.padded, this.#room)});
       },
     });
   }

@@ -16,6 +16,9 @@ const ABANDONED_MS = 1000;
 /** The prompt tokens in a pass on a CPU while answers are being written. They take about as long as five passes. */
 const PROMPT_SHARE = 64;
 
+/** Where no engine has planned the pass. */
+const USUAL_SPARE = 3;
+
 /** One sequence's wish for a pass. */
 export interface Entry {
   lane: number;
@@ -38,6 +41,8 @@ export interface Share {
   draft: Token[];
   /** The length to fill its draft up to. */
   padded: number;
+  /** How many more tokens the pass could take for little. */
+  spare: number;
 }
 
 interface Waiting extends Entry {
@@ -136,6 +141,7 @@ export class Passes {
       size: demand.kind === "Prompt" ? demand.size : 1,
       draft: rounds[index]?.finish(replies[index]) ?? [],
       padded: isAlone ? 0 : (replies[index]?.padded ?? 0),
+      spare: isAlone ? (replies[index]?.spare ?? USUAL_SPARE) : 0,
     }));
     // llama.cpp shares a batch only among sequences that come in the order of their ids.
     const results = members.map(async ({entry}, index) => entry.decode(shares[index] as Share));

@@ -3,6 +3,7 @@ import {type Decode, type SequenceInternals, tokenOf} from "../host/internals/se
 import {ContextKernels} from "../host/kernels.js";
 import type {Batch} from "./batch.js";
 import type {LoopLink} from "./link.js";
+import type {Share} from "./passes.js";
 
 /** The refuted tokens after which the target's own top token is read. Later ones are seldom of use. */
 const CANDIDATES = 3;
@@ -24,6 +25,7 @@ export class Verifier {
   #work: Promise<void> | undefined;
   /** A batch whose draft has been refuted, until that is erased. */
   #refuted: Batch | undefined;
+  #checkpointLength = 0;
   #pauses = 0;
 
   constructor(host: SequenceInternals, link: LoopLink, onRefuted: () => void) {
@@ -42,30 +44,40 @@ export class Verifier {
     return tokens.length === 1 && tokens[0] === this.#host.hidden[0]?.token;
   }
 
-  /** Decodes the request's one token with the draft after it, filled up to `padded`. The context must have room. */
-  start(request: Decode, draft: Token[], padded: number, batch: Batch): Promise<unknown[]> {
-    const size = 1 + Math.max(draft.length, padded);
-    if (size === 1 || this.#pauses > 0 || !this.#isClean)
-      return this.#host.decode({...request, meter: batch.begin(1, request.meter)});
-    return this.exclusively(async () => {
-      if (this.#host.isRecurrent) {
-        const start = performance.now();
-        await this.#host.takeCheckpoint();
-        this.#link.drafter?.engine.checkpointed(performance.now() - start);
-      }
-      const real = [...request.tokens, ...draft];
+  /**
+   * Decodes the request's one token with the draft after it, filled up to `padded`. The context must have room.
+   *
+   * A recurrent state goes back only to its checkpoint, and the real tokens after that must be evaluated again. If a
+   * refuted draft has been left in the cache and those are at most `spare`, they go in this batch, and the checkpoint stays.
+   */
+  start(request: Decode, share: Pick<Share, "draft" | "padded" | "spare" | "batch">): Promise<unknown[]> {
+    const {draft, padded, spare, batch} = share;
+    const [host, size] = [this.#host, 1 + Math.max(draft.length, padded)];
+    const carries = !this.#isClean && !this.#work && host.sequence.nextTokenIndex - this.#checkpointLength <= spare;
+    if (!this.#isClean && (!carries || this.#pauses > 0)) return this.settle().then(() => this.start(request, share));
+    if ((size === 1 && !carries) || this.#pauses > 0)
+      return host.decode({...request, meter: batch.begin(1, request.meter)});
+
+    const verify = async (carried: Token[]) => {
+      const real = [...carried, ...request.tokens, ...draft];
+      const first = carried.length;
       this.#open = {request, batch};
-      const [sampled, ...logitIndexes] = await this.#host.decode({
+      const results = await host.decode({
         ...request,
-        tokens: Array.from({length: size}, (_, index) => (real[index] ?? real[0]) as Token),
-        logits: real.map(() => true),
-        meter: batch.begin(size),
-        sample: (logitIndex, position) => (position > 0 ? logitIndex : this.#sample(request, logitIndex, size - 1)),
+        tokens: Array.from({length: first + size}, (_, index) => (real[index] ?? real[0]) as Token),
+        logits: real.map((_, index) => index >= first || undefined),
+        meter: batch.begin(first + size),
+        sample: (logitIndex, position) => (position > first ? logitIndex : this.#sample(request, logitIndex, size - 1)),
         afterBatch: undefined,
       });
-      this.#host.hidden.push(...draft.map((token, index) => ({token, logitIndex: logitIndexes[index] as number})));
-      this.#host.hide(size - real.length);
-      return this.#judge(sampled);
+      host.hidden.push(...draft.map((token, index) => ({token, logitIndex: results[first + 1 + index] as number})));
+      host.hide(first + size - real.length);
+      return this.#judge(results[first]);
+    };
+    return this.exclusively(async () => {
+      if (carries) return this.#goBack(verify);
+      if (host.isRecurrent) await this.#takeCheckpoint();
+      return verify([]);
     });
   }
 
@@ -89,6 +101,13 @@ export class Verifier {
   /** Takes what is left of the draft out of the cache. */
   async settle(): Promise<void> {
     while (!this.#isClean) await (this.#work ?? this.exclusively(() => this.#rollBack()));
+  }
+
+  /** Gives up what is left of the draft, but leaves it in the cache for `start`. */
+  async leaveDraft(): Promise<void> {
+    while (this.#work) await this.#work;
+    this.#open = undefined;
+    if (this.#refuted) await this.exclusively(() => this.#host.batches.between(async () => this.#readCandidates()));
   }
 
   /** Lets the cache hold no draft ever again. */
@@ -130,30 +149,39 @@ export class Verifier {
     return [sampled];
   }
 
+  async #takeCheckpoint(): Promise<void> {
+    const start = performance.now();
+    this.#checkpointLength = this.#host.sequence.nextTokenIndex;
+    await this.#host.takeCheckpoint();
+    this.#link.drafter?.engine.checkpointed(performance.now() - start);
+  }
+
   async #rollBack(): Promise<void> {
     const {sequence} = this.#host;
-    const start = performance.now();
-    this.#open = undefined;
-    const kept = sequence.needsCheckpoints ? sequence.contextTokens : [];
+    const again = {logits: [], priority: undefined, meter: new TokenMeter(), shift: {}, sample() {}};
     try {
-      await this.#host.eraseHidden(() => this.#readCandidates());
+      await this.#goBack(async (tokens) => (tokens.length > 0 ? this.#host.decode({...again, tokens}) : []), true);
     } catch (error) {
       if (!sequence.disposed && !sequence.context.disposed) throw error;
       this.#host.hidden.length = 0;
-      return;
     }
-    this.#host.tokensAhead = 0;
-    const tokens = kept.slice(sequence.nextTokenIndex);
-    if (tokens.length > 0)
-      await this.#host.decode({
-        tokens,
-        logits: [],
-        priority: undefined,
-        meter: new TokenMeter(),
-        shift: {},
-        sample() {},
-      });
-    if (sequence.needsCheckpoints) this.#link.drafter?.engine.rolledBack(performance.now() - start);
+  }
+
+  /**
+   * Erases the hidden tokens, and has `evaluate` make up for the real ones that go with them.
+   * @param isOnlyRollback Whether its time is part of what going back costs.
+   */
+  async #goBack<T>(evaluate: (lost: Token[]) => Promise<T>, isOnlyRollback = false): Promise<T> {
+    const [host, start] = [this.#host, performance.now()];
+    const kept = host.sequence.needsCheckpoints ? host.sequence.contextTokens : undefined;
+    this.#open = undefined;
+    await host.eraseHidden(() => this.#readCandidates());
+    host.tokensAhead = 0;
+    if (!kept) return evaluate([]);
+    const [lost, restored] = [kept.slice(host.sequence.nextTokenIndex), performance.now()];
+    const result = await host.showing(kept, () => evaluate(lost));
+    this.#link.drafter?.engine.rolledBack((isOnlyRollback ? performance.now() : restored) - start);
+    return result;
   }
 
   #readCandidates(): void {

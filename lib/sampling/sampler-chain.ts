@@ -81,9 +81,7 @@ export class SamplerChain {
 
   /** Applies the chain to a copy of the candidates, then accepts and returns the selected token. */
   sample(candidates: TokenDataArray | TokenDataSource): Token {
-    const copy = new TokenDataArray(candidates);
-    copy.selected = undefined;
-    const token = copy.withSampler(this).selectedToken;
+    const token = this.#select(candidates);
     if (token === undefined)
       throw codedError(
         "ERR_NOTHING_SELECTED",
@@ -361,6 +359,14 @@ export class SamplerChain {
     return {native: this.#native, customStages: new Map(replays)};
   }
 
+  #select(candidates: TokenDataArray | TokenDataSource): Token | undefined {
+    if (candidates instanceof Float32Array && candidates.length > 0 && !this.#stages.some(Boolean))
+      return (this.#use(() => this.#native.select(candidates)) ?? undefined) as Token | undefined;
+    const copy = new TokenDataArray(candidates);
+    copy.selected = undefined;
+    return copy.withSampler(this).selectedToken;
+  }
+
   #add(stage: PlainStage): this {
     return this.#push(() => void this.#native.add(stage));
   }
@@ -391,13 +397,13 @@ export class SamplerChain {
     return index;
   }
 
-  #use(action: () => void): void {
+  #use<T>(action: () => T): T {
     this.#checkAlive();
     if (this.#isInUse)
       throw codedError("ERR_CHAIN_IN_USE", "A custom stage cannot use or change its own chain. Give it another chain.");
     this.#isInUse = true;
     try {
-      action();
+      return action();
     } finally {
       this.#isInUse = false;
     }

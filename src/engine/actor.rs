@@ -151,12 +151,13 @@ impl Actor {
         }
     }
 
-    fn reply(&mut self, member: &Member, Draft { candidates, padded }: Draft) -> DraftReply {
+    fn reply(&mut self, member: &Member, Draft { candidates, padded, spare }: Draft) -> DraftReply {
         let mut sequence = member.sequence.and_then(|id| self.sequences.get_mut(&id));
         let effort = sequence.as_mut().map(|sequence| std::mem::take(&mut sequence.effort)).unwrap_or_default();
         DraftReply {
             tokens: candidates.into_iter().map(Into::into).collect(),
             padded: padded as u32,
+            spare: spare as u32,
             drafting_ms: effort.ms,
             draft_model_tokens: effort.tokens as f64,
             fault: sequence.and_then(|sequence| sequence.fault.clone()),

@@ -185,6 +185,8 @@ pub struct DraftReply {
     pub tokens: Vec<DraftedToken>,
     /// The length to fill the draft up to, so that it does not split a batch.
     pub padded: u32,
+    /// How many more tokens the pass could take for little.
+    pub spare: u32,
     /// The draft model's work since the sequence's latest reply.
     pub drafting_ms: f64,
     pub draft_model_tokens: f64,

@@ -1,9 +1,12 @@
 //! The engine's own time for one round of retrieval, and for indexing a prompt, at long contexts, and a look-up
 //! in the draft memory.
 
+use std::sync::Arc;
+
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use foretoken_core::index::text::TextIndex;
-use foretoken_core::{Config, Demand, Engine, Event, Member, Target, Token};
+use foretoken_core::proposer::Proposers;
+use foretoken_core::vocabulary::{TokenType, Vocabulary};
+use foretoken_core::{Config, Demand, Engine, Event, Member, Memory, Retrieval, Target, Token};
 
 /// Text-like tokens: frequent and rare ones, with a repeated passage now and then.
 fn text(length: usize) -> Vec<Token> {
@@ -51,14 +54,30 @@ fn bench(criterion: &mut Criterion) {
 
 /// A memory of about so many tokens, and texts that it has not seen.
 fn memory(criterion: &mut Criterion) {
-    for length in [1_000_000, 10_000_000] {
-        let words: String = text(length).iter().map(|token| format!(" {token:x}")).collect();
-        let (seen, unseen) = words.as_bytes().split_at(words.len() - 400_000);
-        let mut index = TextIndex::new(seen.len());
-        index.append(seen);
-        let mut tails = unseen.chunks(97).cycle();
+    let word = |token: Token| {
+        format!(
+            " {}",
+            String::from_iter(
+                [1, 26, 676, 17_576]
+                    .iter()
+                    .filter(|&&it| it <= token)
+                    .map(|it| char::from(b'a' + (token / it % 26) as u8))
+            )
+        )
+    };
+    let texts: Vec<String> = (0..50_000).map(word).collect();
+    let vocabulary = Arc::new(Vocabulary::new("llama", texts.iter().map(|text| (text.as_str(), TokenType::Normal))));
+    let target = Target { vocabulary: Some(vocabulary.clone()), ..Target::default() };
+    for length in [1_100_000, 10_100_000] {
+        let words: String = text(length).into_iter().map(word).collect();
+        let (seen, unseen) = words.split_at(words.len() - 400_000);
+        let memory = Memory::new(seen.len());
+        memory.add(seen);
+        let mut proposers =
+            Proposers::new(&Config { memory: Some(memory), retrieval: Retrieval::Off, ..Config::default() }, &target);
+        let mut tokens = vocabulary.encode(unseen.as_bytes()).into_iter().cycle();
         let name = format!("memory of {length} tokens/look-up");
-        criterion.bench_function(&name, |bencher| bencher.iter(|| tails.next().map(|tail| index.find(tail))));
+        criterion.bench_function(&name, |bencher| bencher.iter(|| tokens.next().map(|token| proposers.push(token))));
     }
 }
 

@@ -1,5 +1,5 @@
 //! The file of a draft memory: texts in an SQLite database, which makes each change whole and lets processes take
-//! turns. `docs/memory.md` describes the format. Every later release must open what this one writes.
+//! turns. `docs/edits.md` describes the format. Every later release must open what this one writes.
 
 use std::fs::{File, OpenOptions};
 use std::io::{ErrorKind, Read};

@@ -250,6 +250,14 @@ export class SequenceInternals {
     });
   }
 
+  /** Has the sequence show these as its tokens while some of them are being evaluated again. */
+  async showing<T>(tokens: Token[], action: () => Promise<T>): Promise<T> {
+    const shown = {contextTokens: () => [...tokens], nextTokenIndex: () => tokens.length};
+    for (const [name, get] of Object.entries(shown))
+      Object.defineProperty(this.sequence, name, {get, configurable: true});
+    return action().finally(() => Object.keys(shown).forEach((name) => Reflect.deleteProperty(this.sequence, name)));
+  }
+
   /** Lets `eraseHidden` take a recurrent state back to where it is now. */
   async takeCheckpoint(): Promise<void> {
     this.#forDrafts._checkpoints.clearAllCheckpoints();

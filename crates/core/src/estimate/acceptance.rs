@@ -64,7 +64,7 @@ impl Default for Acceptance {
     fn default() -> Self {
         Self {
             hinted: KINDS.map(|kind| Logistic::new(kind.prior.0, kind.prior.1)),
-            among_others: Logistic::new(0.0, [1.0, 0.5, -0.4]),
+            among_others: Logistic::new(0.15, [0.93, 1.9, -1.2]),
             agreed: Logistic::new(0.71, [0.94, 0.17]),
             guess_over_hint: Logistic::new(-0.12, [1.09, -0.11]),
             hint_over_guess: Logistic::new(-2.76, [-0.3, 0.72]),

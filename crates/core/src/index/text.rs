@@ -3,9 +3,9 @@
 //! A look-up visits a fixed number of places whatever the size. Memory is 13 bytes for each byte, and a table.
 
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
+use std::hash::Hasher;
 
-use rustc_hash::FxBuildHasher;
+use rustc_hash::FxHasher;
 
 /// Stands between unrelated texts. It is in no UTF-8.
 pub const SEPARATOR: u8 = 0xff;
@@ -13,19 +13,20 @@ pub const SEPARATOR: u8 = 0xff;
 pub const LONGEST_MATCH: usize = 96;
 
 /// Each place is filed under its last bytes, once for each of these lengths.
-const KEY_LENGTHS: [usize; 3] = [20, 8, 3];
+const KEY_LENGTHS: [usize; 3] = [14, 5, 2];
 /// The places that a look-up visits under each key.
-const VISITS: usize = 20;
+const VISITS: usize = 32;
 /// Beside a match of this length, those under shorter keys do not matter.
 const DECISIVE_MATCH: usize = 24;
 /// Places are numbered on from here, so that the 0 of an empty table is none of them.
 const FIRST_PLACE: u32 = 1 << 30;
 
-/// The text before `end` matches for `length` bytes.
+/// The text before `end` matches for `length` bytes if all digits count as one, and for `exact` bytes otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Occurrence {
     pub end: usize,
     pub length: usize,
+    pub exact: usize,
 }
 
 pub struct TextIndex {
@@ -70,7 +71,7 @@ impl TextIndex {
         }
     }
 
-    /// Places that match the end of `tail` for three bytes or more. Under each key, the latest come first.
+    /// Places that match the end of `tail` for two bytes or more. Under each key, the latest come first.
     pub fn find(&self, tail: &[u8]) -> Vec<Occurrence> {
         let (text, mut found) = (self.text(), Vec::<Occurrence>::new());
         for (key, &needed) in KEY_LENGTHS.iter().enumerate().filter(|&(_, &needed)| needed <= tail.len()) {
@@ -79,7 +80,8 @@ impl TextIndex {
                 let age = self.end.wrapping_sub(place) as usize;
                 let Some(end) = text.len().checked_sub(age).filter(|&end| end > 0) else { break };
                 let pairs = text[..end].iter().rev().zip(tail.iter().rev()).take(LONGEST_MATCH);
-                let occurrence = Occurrence { end, length: pairs.take_while(|(a, b)| a == b).count() };
+                let length = pairs.clone().take_while(|&(&a, &b)| folded(a) == folded(b)).count();
+                let occurrence = Occurrence { end, length, exact: pairs.take_while(|(a, b)| a == b).count() };
                 if occurrence.length >= needed && !found.contains(&occurrence) {
                     found.push(occurrence);
                 }
@@ -93,7 +95,12 @@ impl TextIndex {
     }
 
     fn slot(&self, key: usize, text: &[u8]) -> usize {
-        let hash = FxBuildHasher.hash_one(&text[text.len().saturating_sub(KEY_LENGTHS[key])..]);
-        hash as usize & (self.latest[key].len() - 1)
+        let mut hasher = FxHasher::default();
+        text.iter().rev().take(KEY_LENGTHS[key]).for_each(|&byte| hasher.write_u8(folded(byte)));
+        hasher.finish() as usize & (self.latest[key].len() - 1)
     }
+}
+
+fn folded(byte: u8) -> u8 {
+    if byte.is_ascii_digit() { b'0' } else { byte }
 }

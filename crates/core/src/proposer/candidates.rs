@@ -12,6 +12,7 @@ pub const KIND: Kind = Kind {
     name: "candidates",
     create: |config, _| (config.retrieval == Retrieval::Longest).then(|| Box::<Candidates>::default() as _),
     accuracy: 0.2,
+    // Recordings have no refuted tokens, so these are estimates: about 19% for a fresh one.
     prior: (-2.6, [2.0, 0.2, 0.8, 0.5, 0.4]),
 };
 

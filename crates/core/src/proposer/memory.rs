@@ -2,7 +2,8 @@
 //! al., 2024).
 //!
 //! With `the total is 12` twice and `the total was 9` once in the memory, the hint after `so the total` is ` is`. The
-//! memory holds text, so it serves any model.
+//! memory holds text, so it serves any model. It matches any digit with any other, since templates repeat with other
+//! numbers, but an exact match weighs more.
 
 use std::sync::{Arc, RwLockReadGuard};
 
@@ -18,7 +19,7 @@ pub const KIND: Kind = Kind {
         Some(Box::new(Recall { memory, vocabulary, tail: Vec::new() }))
     },
     accuracy: 0.3,
-    prior: (-1.6, [0.9, 1.2, 0.4, 0.0, 0.6]),
+    prior: (-2.5, [1.08, 3.1, 0.8, -1.7, 0.75]),
 };
 
 /// What follows a match is read this far to find its first token.
@@ -73,7 +74,7 @@ impl Cursor for Place<'_> {
                 all.push(Votes { token, weight: 0.0, count: 0.0, longest: 0 });
                 all.len() - 1
             });
-            all[at].weight += (found.length as f64).powi(3);
+            all[at].weight += (found.length.pow(2) + found.exact.pow(2)) as f64;
             all[at].count += 1.0;
             all[at].longest = all[at].longest.max(found.length);
         }

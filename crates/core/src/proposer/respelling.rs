@@ -94,7 +94,7 @@ impl Respelling {
     /// Moves to the longest match, and among equals to the first after the anchor.
     fn search(&mut self) {
         let found = self.index.find(&self.answer.letters).into_iter();
-        let best = found.max_by_key(|it| (it.length, self.anchor.wrapping_sub(it.end + 1)));
+        let best = found.max_by_key(|it| (it.length, it.exact, self.anchor.wrapping_sub(it.end + 1)));
         if let Some(best) = best.filter(|best| best.length > self.run) {
             (self.next, self.run) = (best.end, best.length);
         }

@@ -2,7 +2,7 @@
 //! with their mean chances. A single sequence is the simplest case.
 
 use super::value::Prices;
-use crate::estimate::{Acceptance, Costs, Pace};
+use crate::estimate::{Acceptance, Costs, LONGEST_CHOICE, Pace};
 use crate::sequence::Line;
 use crate::{Token, reaches};
 
@@ -67,6 +67,12 @@ impl<'a> Plan<'a> {
             }
         }
         tail[..best.1].iter().map(|candidate| candidate.token).collect()
+    }
+
+    /// How many more tokens a pass with drafts of this length could take for half of what a pass of their own costs.
+    pub fn spare(&self, length: usize) -> usize {
+        let most = self.costs.pass(length + 1) + 0.5;
+        (1..=LONGEST_CHOICE).take_while(|added| self.costs.pass(length + 1 + added) <= most).count()
     }
 
     /// How many tokens of one line beyond the common `length` pay for a batch of their own.

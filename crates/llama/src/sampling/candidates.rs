@@ -43,22 +43,31 @@ impl Candidates {
 
     /// Only the candidates whose logits are within `margin` of the highest, which is several times faster.
     pub fn near_top(logits: &[f32], margin: f32) -> Result<Self> {
-        const CHUNK: usize = 32;
-        let mut highest = [f32::NEG_INFINITY; CHUNK];
-        for chunk in logits.chunks(CHUNK) {
-            highest
-                .iter_mut()
-                .zip(chunk)
-                .for_each(|(highest, &it)| *highest = if it > *highest { it } else { *highest });
+        Self::above(logits, |highest| highest_of(highest, |&logit| logit) - margin)
+    }
+
+    /// At least the `count` likeliest, and as a rule not many more. Like `from_logits`, it refuses any bad logit.
+    pub fn likeliest(logits: &[f32], count: usize) -> Result<Self> {
+        if !logits.iter().fold(true, |is_valid, &logit| is_valid & (logit < f32::INFINITY)) {
+            return Self::from_logits(logits);
         }
-        let least = highest.into_iter().fold(f32::NEG_INFINITY, f32::max) - margin;
-        let is_near = |logit: f32| (logit >= least) | logit.is_nan();
-        let mut data = Vec::new();
-        for (chunk, first) in logits.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
-            if chunk.iter().fold(false, |any, &logit| any | is_near(logit)) {
-                let entries = chunk.iter().zip(first..).map(|(&logit, id)| TokenData { id, logit, p: 0.0 });
-                data.extend(entries.filter(|entry| is_near(entry.logit)));
-            }
+        Self::above(logits, |highest| {
+            let mut falling = highest.to_vec();
+            falling.sort_by(|a, b| b.total_cmp(a));
+            falling.get(count - 1).copied().unwrap_or(f32::NEG_INFINITY)
+        })
+    }
+
+    /// `least` gives the lowest logit to keep, from the highest of each chunk.
+    fn above(logits: &[f32], least: impl Fn(&[f32]) -> f32) -> Result<Self> {
+        const CHUNK: usize = 256;
+        // The first pass notes each chunk's highest, so that the second reads few of them.
+        let highest: Vec<f32> = logits.chunks(CHUNK).map(|chunk| highest_of(chunk, |&logit| logit)).collect();
+        let (least, mut data) = (least(&highest), Vec::new());
+        for (index, chunk) in logits.chunks(CHUNK).enumerate().filter(|&(index, _)| highest[index] >= least) {
+            let entries =
+                chunk.iter().zip((index * CHUNK) as i32..).map(|(&logit, id)| TokenData { id, logit, p: 0.0 });
+            data.extend(entries.filter(|entry| entry.logit >= least));
         }
         Self::new(data, None, false)
     }
@@ -114,14 +123,7 @@ impl Candidates {
     }
 
     pub(super) fn highest_logit(&self) -> f32 {
-        // Several running maxima, so that each comparison need not wait for the one before.
-        let mut highest = [f32::NEG_INFINITY; 8];
-        for chunk in self.data.chunks(highest.len()) {
-            for (highest, entry) in highest.iter_mut().zip(chunk) {
-                *highest = if entry.logit > *highest { entry.logit } else { *highest };
-            }
-        }
-        highest.into_iter().fold(f32::NEG_INFINITY, f32::max)
+        highest_of(&self.data, |entry| entry.logit)
     }
 
     pub(super) fn retain(&mut self, keep: impl FnMut(&TokenData) -> bool) {
@@ -157,4 +159,15 @@ impl Candidates {
             Ok(())
         }
     }
+}
+
+fn highest_of<T>(items: &[T], logit_of: impl Fn(&T) -> f32) -> f32 {
+    // Several running maxima, so that each comparison need not wait for the one before.
+    let (mut highest, (chunks, rest)) = ([f32::NEG_INFINITY; 16], items.as_chunks::<16>());
+    for chunk in chunks {
+        for (highest, logit) in highest.iter_mut().zip(chunk.iter().map(&logit_of)) {
+            *highest = if logit > *highest { logit } else { *highest };
+        }
+    }
+    highest.into_iter().chain(rest.iter().map(logit_of)).fold(f32::NEG_INFINITY, f32::max)
 }

@@ -83,6 +83,17 @@ impl Chain {
         Ok((candidates, index))
     }
 
+    /// The token that a chain without custom stages selects from the logits of a whole vocabulary.
+    pub fn select(&mut self, logits: &[f32]) -> Result<Option<Token>> {
+        let needed = match &self.stages[..] {
+            [Link::Llama(first), rest @ ..] => first.needs(rest.is_empty()),
+            _ => None,
+        };
+        let candidates =
+            needed.map_or_else(|| Candidates::from_logits(logits), |it| Candidates::likeliest(logits, it))?;
+        Ok(self.apply_from(0, candidates)?.0.selected_token())
+    }
+
     /// Applies all stages, calling `custom` with the index of each custom one.
     pub fn apply(
         &mut self,

@@ -33,6 +33,15 @@ impl Stage {
         self.spec.name()
     }
 
+    /// How many of the likeliest candidates it needs as a chain's first stage, if not all.
+    pub fn needs(&self, is_last: bool) -> Option<usize> {
+        match *self.spec {
+            StageSpec::Greedy if is_last => Some(1),
+            StageSpec::TopK { k: k @ 1.. } => Some(k as usize),
+            _ => None,
+        }
+    }
+
     pub fn seed(&self) -> u32 {
         match *self.spec {
             // llama.cpp does not tell this one.

@@ -1,0 +1,70 @@
+//! Turns what the sequences want of their draft models into jobs.
+
+use std::collections::BTreeMap;
+
+use super::member::{Scheduled, Sequences};
+use super::plan::reaches_of;
+use crate::models::Models;
+use crate::sequence::Sequence;
+use crate::{Follow, Job, ModelId, SequenceId, Token};
+
+/// The model runs ahead, or goes on beside other sequences, as far as its path has this chance of being reached.
+pub const WORTH_GOING_ON: f64 = 0.1;
+
+pub enum Wish {
+    /// Up to so many real tokens.
+    Read(usize),
+    /// With these hints to check.
+    Step(Vec<Token>, Option<Follow>),
+    /// This share of a long backlog.
+    Instalment(f64),
+    Probe,
+    /// For a job that is out, or for the model to be loaded.
+    Wait,
+}
+
+/// Gathers the wishes for each idle model into one job. Those that do not fit in come again.
+pub fn start(wishes: Vec<(SequenceId, Wish)>, sequences: &mut Sequences, models: &Models) -> Vec<(ModelId, Job)> {
+    let mut jobs: BTreeMap<ModelId, Job> = BTreeMap::new();
+    for (id, wish) in wishes {
+        let Some(Scheduled { sequence, .. }) = sequences.get_mut(&id) else { continue };
+        let Some(drafter) = sequence.drafter.as_mut().filter(|it| !models.is_busy(it.seat.model)) else { continue };
+        let fits = match jobs.get(&drafter.seat.model) {
+            Some(Job::Evaluate(others)) => {
+                !drafter.must_shift() && others.iter().all(|it| it.slot != drafter.seat.slot)
+            }
+            other => other.is_none(),
+        };
+        let job = match wish {
+            _ if !fits => continue,
+            Wish::Wait => continue,
+            Wish::Read(count) => drafter.catch_up(count),
+            Wish::Step(hinted, follow) => drafter.step(hinted, follow),
+            Wish::Instalment(share) => drafter.pay_instalment(share),
+            Wish::Probe => drafter.probe(sequence.recent.len()),
+        };
+        match (jobs.get_mut(&drafter.seat.model), job) {
+            (Some(Job::Evaluate(others)), Job::Evaluate(own)) => others.extend(own),
+            (_, job) => drop(jobs.insert(drafter.seat.model, job)),
+        }
+    }
+    jobs.into_iter().collect()
+}
+
+/// Lets idle models with compute of their own run ahead while the target verifies.
+pub fn work_ahead(sequences: &mut Sequences, models: &Models) -> Vec<(ModelId, Job)> {
+    let wish = |sequence: &Sequence| {
+        let drafter = sequence.drafter.as_ref().filter(|it| it.traits.own_compute && !models.is_busy(it.seat.model))?;
+        let answer = &sequence.answer;
+        if !answer.is_active || answer.is_held || answer.is_repeatable || answer.has_failed {
+            return None;
+        }
+        let line = sequence.line(&models.target, sequence.unjudged.len() + 1 + sequence.config.max_tokens, 0);
+        let is_worth_it = line.is_open && reaches_of(&line, 0).take(line.known).all(|reach| reach >= WORTH_GOING_ON);
+        // A round waits for a step but not for a catch-up, so only the former has to be short.
+        let is_far_behind = drafter.backlog() > sequence.config.max_tokens + 2;
+        is_worth_it.then(|| if is_far_behind { Wish::Read(usize::MAX) } else { Wish::Step(Vec::new(), None) })
+    };
+    let wishes = sequences.iter().filter_map(|(&id, scheduled)| Some((id, wish(&scheduled.sequence)?))).collect();
+    start(wishes, sequences, models)
+}
