@@ -22,9 +22,10 @@ const CONFIDENCES: [f64; 3] = [0.28, 0.67, 0.97];
 pub const OUTCOMES: usize = 2 * CONFIDENCES.len();
 /// The weight of the latest guess in the frequencies of outcomes.
 const OUTCOME_RATE: f64 = 0.05;
-/// The most that is assumed of a hint that follows an unknown guess. Both were chosen in replay.
+/// The most that is assumed of a hint that follows an unknown guess. These were chosen in replay.
 const UNKNOWN_HINT: f64 = 0.4;
 const UNKNOWN_HINT_FACTOR: f64 = 1.5;
+const HINT_ACCURACY_RATE: f64 = 0.02;
 /// How far a guess moves the trend, and the share of the trend that each real token takes away.
 const TREND_RATE: f64 = 0.15;
 const TREND_FADING: f64 = 0.03;
@@ -130,7 +131,7 @@ impl Acceptance {
             }
         }
         self.hint_accuracy +=
-            OUTCOME_RATE * (f64::from(alone.iter().any(|it| it.token == actual)) - self.hint_accuracy);
+            HINT_ACCURACY_RATE * (f64::from(alone.iter().any(|it| it.token == actual)) - self.hint_accuracy);
         for hint in &alone {
             if let Some(features) = features_among(hint, &alone) {
                 self.among_others.observe(features, hint.token == actual);
