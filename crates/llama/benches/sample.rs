@@ -40,7 +40,7 @@ fn bench(criterion: &mut Criterion) {
         ("temperature", warm.clone()),
         ("temperature and penalty", Settings { penalty: Some(penalty), ..warm }),
     ];
-    let job = Evaluation { tokens: vec![0], outputs: 1, erased: Vec::new(), answer: Vec::new(), settled: 0 };
+    let job = Evaluation { tokens: vec![0], outputs: 1, ..Evaluation::default() };
     for count in [49_152, 151_936] {
         let logits = logits(count);
         for (name, settings) in &cases {
