@@ -72,7 +72,7 @@ const SCENARIOS = {
     const model = {
       fileInfo: {metadata: {tokenizer: fileInfo.metadata.tokenizer}},
       tokens: {bos: tokens.bos, eos: tokens.eos, eot: null, shouldPrependBosToken: false, shouldAppendEosToken: false},
-      fileInsights: {totalParameters: 1e9},
+      fileInsights: {totalParameters: 1e9, modelSize: 1e9},
       llama: {gpu: false},
     };
     const terminateOne = async (delay) => {
