@@ -111,6 +111,14 @@ test("a host that fails the trial keeps its own kernels, and stats says why", on
   assert.match(kernelsReason, /This build of llama.cpp/);
 });
 
+test("the build keeps the name of each export", async () => {
+  const exports = Object.entries(await import("foretoken"));
+  assert.deepEqual(
+    exports.map(([, value]) => value.name),
+    exports.map(([name]) => name),
+  );
+});
+
 test("without a binary, the import says what to do", async (t) => {
   const folder = scratchFolder(t);
   for (const name of ["dist", "index.js", "package.json"])

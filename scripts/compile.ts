@@ -1,4 +1,3 @@
-import {rmSync} from "node:fs";
 import {join} from "node:path";
 import {cache, root} from "./places.js";
 import {fail, output, run} from "./run.js";
@@ -33,6 +32,5 @@ export function compile(napiOptions: string[] = []): void {
   if (missing.length > 0)
     fail(`llama.cpp was built without ${missing.join(", ")}. Check the GGML_* variables against .cargo/config.toml.`);
 
-  rmSync(join(root, "dist"), {recursive: true, force: true});
-  run("npx", ["tsc", "-p", "tsconfig.build.json"]);
+  run("npx", ["tsx", "scripts/dist.ts"]);
 }

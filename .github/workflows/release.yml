@@ -70,7 +70,7 @@ jobs:
         with:
           path: artifacts
       - run: npm ci --ignore-scripts
-      - run: npx tsc -p tsconfig.build.json
+      - run: npx tsx scripts/dist.ts
       - run: npm pkg set "repository.type=git" "repository.url=git+${GITHUB_SERVER_URL}/${GITHUB_REPOSITORY}.git"
       - run: npx napi create-npm-dirs && npx napi artifacts
       - name: Publish the platform packages, and list them as optional dependencies

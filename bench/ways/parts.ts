@@ -47,7 +47,7 @@ function program(name: string, hosts: string[], ours: string[]): Case {
     const {status, stderr} = spawnSync(process.execPath, parameters, {cwd: ROOT});
     if (status !== 0) throw new Error(String(stderr));
   };
-  return {name, run: (_, withForetoken) => median(9, () => timed(() => run(withForetoken ? ours : hosts)))};
+  return {name, run: (_, withForetoken) => median(21, () => timed(() => run(withForetoken ? ours : hosts)))};
 }
 
 const usual = new SamplerChain().addTopK(40).addTopP(0.95, 1).addTemperature(0.8).addDistributionSampler(1);

@@ -2,11 +2,11 @@
 
 import {readFile} from "node:fs/promises";
 import {extname} from "node:path";
-import {fileURLToPath} from "node:url";
 import type {ChatHistoryItem} from "node-llama-cpp";
 import {messageOf} from "../errors.js";
+import {inPackage} from "../package.js";
 
-export const BUILT_IN_PROMPTS = fileURLToPath(new URL("../../bench/prompts.jsonl", import.meta.url));
+export const BUILT_IN_PROMPTS = inPackage("bench/prompts.jsonl");
 
 const FORMATS =
   'Give a prompt on each line of a text file, a JSON array, or JSON lines with "prompt", "messages" or "turns".';

@@ -24,7 +24,7 @@ const isHelp = (word: string | undefined) => word === "--help" || word === "-h";
 async function main([name, ...args]: string[]): Promise<void> {
   if (isHelp(name) || name === "help") return console.log(HELP);
   if (name === "--version" || name === "-v")
-    return console.log(createRequire(import.meta.url)("../../package.json").version);
+    return console.log(createRequire(import.meta.url)("foretoken/package.json").version);
   const command = await COMMANDS.get(name ?? "")?.();
   if (!command)
     throw new Error(

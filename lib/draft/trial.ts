@@ -3,10 +3,10 @@
 
 import {fork} from "node:child_process";
 import {stat} from "node:fs/promises";
-import {fileURLToPath} from "node:url";
 import type {Llama} from "node-llama-cpp";
 import {codedError} from "../errors.js";
 import {log} from "../logger.js";
+import {inPackage} from "../package.js";
 import {unlessAborted} from "../promises.js";
 
 /** The child's time: this much, and more for a disk that reads 10 MB a second. */
@@ -40,7 +40,7 @@ export async function tryFile(path: string, runner: Runner, signal?: AbortSignal
 }
 
 async function runChild(path: string, runner: Runner, timeout: number): Promise<Stage | undefined> {
-  const program = fileURLToPath(new URL("trial-child.js", import.meta.url));
+  const program = inPackage("dist/draft/trial-child.js");
   const env = {...process.env, ELECTRON_RUN_AS_NODE: "1", GGML_NO_BACKTRACE: "1"};
   let stage: Stage | undefined;
   await new Promise((resolve, reject) => {
