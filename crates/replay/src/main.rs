@@ -1,10 +1,13 @@
 //! `foretoken-replay run RECORDINGS COSTS...` prints speed-ups under each table of costs.
+//! `foretoken-replay memory RECORDINGS VOCABULARY COSTS...` prints what a memory of the answers before each adds.
 //! `foretoken-replay fit RECORDINGS [VOCABULARY]` prints starting values: for each proposer, then for `Acceptance`.
 
 use std::error::Error;
 use std::fs::read_to_string;
+use std::sync::Arc;
 
 use foretoken_core::vocabulary::{TokenType, Vocabulary};
+use foretoken_core::{Config, Memory};
 use foretoken_replay::{Context, Costs, Recording, Setup, fit};
 
 /// Each recording is run with this many seeds of the timing noise.
@@ -13,7 +16,10 @@ const SEEDS: u64 = 5;
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [command, recordings, tables @ ..] = &arguments[..] else {
-        return Err("usage: run RECORDINGS COSTS... | fit RECORDINGS [VOCABULARY]".into());
+        return Err(
+            "usage: run RECORDINGS COSTS... | memory RECORDINGS VOCABULARY COSTS... | fit RECORDINGS [VOCABULARY]"
+                .into(),
+        );
     };
     let recordings = Recording::parse_lines(&read_to_string(recordings)?)?;
     match command.as_str() {
@@ -25,6 +31,14 @@ fn main() -> Result<(), Box<dyn Error>> {
             for table in tables {
                 println!("{table}");
                 compare(&recordings, &serde_json::from_str(&read_to_string(table)?)?);
+            }
+        }
+        "memory" => {
+            let (vocabulary, tables) = tables.split_first().ok_or("name the vocabulary")?;
+            let vocabulary = Arc::new(read_vocabulary(vocabulary)?);
+            for table in tables {
+                println!("{table}");
+                compare_memory(&recordings, &vocabulary, &serde_json::from_str(&read_to_string(table)?)?);
             }
         }
         _ => return Err(format!("unknown command {command:?}").into()),
@@ -46,10 +60,7 @@ fn compare(recordings: &[Recording], costs: &Costs) {
         ("repeatable", Setup { is_repeatable: true, ..Setup::adaptive(true) }),
     ];
     for (name, setup) in setups {
-        let speed_up = |recording| {
-            geometric_mean((0..SEEDS).map(|seed| Setup { seed, ..setup.clone() }.run(recording, costs).speed_up()))
-        };
-        let results: Vec<_> = recordings.iter().map(|recording| (speed_up(recording), recording)).collect();
+        let results: Vec<_> = recordings.iter().map(|it| (speed_up(&setup, it, costs), it)).collect();
         let of = |edits| {
             geometric_mean(results.iter().filter(|(_, it)| (it.category == "edit") == edits).map(|(value, _)| *value))
         };
@@ -75,6 +86,25 @@ fn compare(recordings: &[Recording], costs: &Costs) {
         });
         println!("  2, 4 and 8 chats, {:10}  {speed_ups:.3?}", if has_model { "with model" } else { "no model" });
     }
+}
+
+fn compare_memory(recordings: &[Recording], vocabulary: &Arc<Vocabulary>, costs: &Costs) {
+    for (name, has_model) in [("with model", true), ("no model", false)] {
+        let (memory, without) =
+            (Memory::new(1 << 22), Setup { vocabulary: Some(vocabulary.clone()), ..Setup::adaptive(has_model) });
+        let with = Setup { config: Config { memory: Some(memory.clone()), ..Config::default() }, ..without.clone() };
+        let alone = geometric_mean(recordings.iter().map(|recording| speed_up(&without, recording, costs)));
+        let remembering = geometric_mean(recordings.iter().map(|recording| {
+            let result = speed_up(&with, recording, costs);
+            memory.add(&String::from_utf8_lossy(&vocabulary.decode(&recording.answer)));
+            result
+        }));
+        println!("  {name:10}  no memory {alone:.3}  memory {remembering:.3}");
+    }
+}
+
+fn speed_up(setup: &Setup, recording: &Recording, costs: &Costs) -> f64 {
+    geometric_mean((0..SEEDS).map(|seed| Setup { seed, ..setup.clone() }.run(recording, costs).speed_up()))
 }
 
 fn geometric_mean(values: impl Iterator<Item = f64>) -> f64 {

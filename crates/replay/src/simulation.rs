@@ -1,5 +1,8 @@
 //! The verification loop and the draft model, as a table and recordings.
 
+use std::sync::Arc;
+
+use foretoken_core::vocabulary::Vocabulary;
 use foretoken_core::{
     Action, Config, Demand, Draft, Effort, Engine, Event, Job, Member, ModelTraits, Outcome, Reply, Retrieval, Target,
     Token, batches_of, common_prefix,
@@ -22,6 +25,8 @@ pub struct Setup {
     pub knows_answer: bool,
     /// Whether drafts must not depend on timings.
     pub is_repeatable: bool,
+    /// The target's, which a memory needs.
+    pub vocabulary: Option<Arc<Vocabulary>>,
     pub seed: u64,
 }
 
@@ -34,6 +39,7 @@ impl Setup {
             usable: usize::MAX,
             knows_answer: false,
             is_repeatable: false,
+            vocabulary: None,
             seed: 0,
         }
     }
@@ -66,7 +72,8 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     pub fn new(setup: Setup, costs: &'a Costs) -> Self {
         let [target, device] = costs.devices();
-        let mut engine = Engine::new(Target { device: target, ..Target::default() });
+        let mut engine =
+            Engine::new(Target { device: target, vocabulary: setup.vocabulary.clone(), ..Target::default() });
         let size_ratio = costs.size_ratio;
         engine
             .add_model(MODEL, ModelTraits { slots: SLOTS, batch_size: 512, size_ratio, device, ..Default::default() });
