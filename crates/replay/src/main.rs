@@ -7,7 +7,6 @@ use std::fs::read_to_string;
 use std::sync::Arc;
 
 use foretoken_core::vocabulary::{TokenType, Vocabulary};
-use foretoken_core::{Config, Memory};
 use foretoken_replay::{Context, Costs, Recording, Setup, fit};
 
 /// Each recording is run with this many seeds of the timing noise.
@@ -90,15 +89,10 @@ fn compare(recordings: &[Recording], costs: &Costs) {
 
 fn compare_memory(recordings: &[Recording], vocabulary: &Arc<Vocabulary>, costs: &Costs) {
     for (name, has_model) in [("with model", true), ("no model", false)] {
-        let (memory, without) =
-            (Memory::new(1 << 22), Setup { vocabulary: Some(vocabulary.clone()), ..Setup::adaptive(has_model) });
-        let with = Setup { config: Config { memory: Some(memory.clone()), ..Config::default() }, ..without.clone() };
-        let alone = geometric_mean(recordings.iter().map(|recording| speed_up(&without, recording, costs)));
-        let remembering = geometric_mean(recordings.iter().map(|recording| {
-            let result = speed_up(&with, recording, costs);
-            memory.add(&String::from_utf8_lossy(&vocabulary.decode(&recording.answer)));
-            result
-        }));
+        let setup = Setup { vocabulary: Some(vocabulary.clone()), ..Setup::adaptive(has_model) };
+        let alone = geometric_mean(recordings.iter().map(|recording| speed_up(&setup, recording, costs)));
+        let runs = (0..SEEDS).flat_map(|seed| Setup { seed, ..setup.clone() }.run_remembering(recordings, costs));
+        let remembering = geometric_mean(runs.map(|run| run.speed_up()));
         println!("  {name:10}  no memory {alone:.3}  memory {remembering:.3}");
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foretoken_core::vocabulary::Vocabulary;
 use foretoken_core::{
-    Action, Config, Demand, Draft, Effort, Engine, Event, Job, Member, ModelTraits, Outcome, Reply, Retrieval, Target,
-    Token, batches_of, common_prefix,
+    Action, Config, Demand, Draft, Effort, Engine, Event, Job, Member, Memory, ModelTraits, Outcome, Reply, Retrieval,
+    Target, Token, batches_of, common_prefix,
 };
 
 use crate::costs::seconds;
@@ -48,6 +48,18 @@ impl Setup {
     pub fn drop_in() -> Self {
         let config = Config { max_tokens: 16, min_confidence: 0.6, retrieval: Retrieval::Off, ..Config::default() };
         Self { config, usable: 1, ..Self::adaptive(true) }
+    }
+
+    /// Runs each recording with a memory of the answers before it.
+    pub fn run_remembering(&self, recordings: &[Recording], costs: &Costs) -> Vec<Run> {
+        let (memory, vocabulary) = (Memory::new(1 << 22), self.vocabulary.as_ref().expect("a vocabulary"));
+        let setup = Self { config: Config { memory: Some(memory.clone()), ..self.config.clone() }, ..self.clone() };
+        let run = |recording| {
+            let run = setup.run(recording, costs);
+            memory.add(&String::from_utf8_lossy(&vocabulary.decode(&recording.answer)));
+            run
+        };
+        recordings.iter().map(run).collect()
     }
 
     /// The first request on a new context.

@@ -1,6 +1,7 @@
 //! The scheduler's choices, on a virtual clock.
 
 use foretoken_core::Token;
+use foretoken_core::vocabulary::{TokenType, Vocabulary};
 use foretoken_replay::{Context, Costs, Recording, Setup};
 
 const LENGTH: usize = 96;
@@ -219,4 +220,21 @@ fn once_answers_have_been_cut_at_one_length_no_draft_goes_beyond_it() {
         run.drafts[run.drafts.len() - 1] + 1 - last_pass
     });
     assert!(last_drafts[0] > 0 && last_drafts[3..] == [0, 0], "{last_drafts:?}");
+}
+
+#[test]
+fn a_memory_adds_to_what_a_draft_model_gains() {
+    // Recordings have no texts, so each token is a word of four letters.
+    let letter = |token: u32, place| char::from(b'a' + (token / 26_u32.pow(place) % 26) as u8);
+    let word = |token| "Ġ".chars().chain((0..4).map(|place| letter(token, place))).collect();
+    let words: Vec<String> = (0..49_152).map(word).collect();
+    let vocabulary = Vocabulary::new("gpt2", words.iter().map(|word| (word.as_str(), TokenType::numbered(1))));
+    let (setup, costs) = (Setup { vocabulary: Some(vocabulary.into()), ..Setup::adaptive(true) }, costs("avx512-q8"));
+
+    let agent = Recording::parse_lines(include_str!("../../../bench/agent-recordings.jsonl")).expect("recordings");
+    for (recordings, floor) in [(agent, 1.05), (recordings(), 0.99)] {
+        let runs = recordings.iter().zip(setup.run_remembering(&recordings, &costs));
+        let gains = runs.map(|(recording, run)| (run.speed_up() / setup.run(recording, &costs).speed_up()).ln());
+        assert_above((gains.sum::<f64>() / recordings.len() as f64).exp(), floor);
+    }
 }

@@ -23,8 +23,9 @@ pub const OUTCOMES: usize = 2 * CONFIDENCES.len();
 /// The weight of the latest guess in the frequencies of outcomes.
 const OUTCOME_RATE: f64 = 0.05;
 /// The most that is assumed of a hint that follows an unknown guess. These were chosen in replay.
-const UNKNOWN_HINT: f64 = 0.4;
+const UNKNOWN_HINT: f64 = 0.7;
 const UNKNOWN_HINT_FACTOR: f64 = 1.5;
+const FIRST_HINT_ACCURACY: f64 = 0.4;
 const HINT_ACCURACY_RATE: f64 = 0.02;
 /// How far a guess moves the trend, and the share of the trend that each real token takes away.
 const TREND_RATE: f64 = 0.15;
@@ -78,7 +79,7 @@ impl Default for Acceptance {
                 [0.25, 0.28, 0.47, 0.0, 0.0, 0.0],
             ],
             trend: [0.0; CONFIDENCES.len()],
-            hint_accuracy: UNKNOWN_HINT,
+            hint_accuracy: FIRST_HINT_ACCURACY,
             trust: Trust::default(),
         }
     }

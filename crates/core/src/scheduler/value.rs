@@ -11,9 +11,6 @@ use crate::reaches;
 const BRANCHING_STEPS: usize = 2;
 /// Model steps that are looked ahead in all: enough to see past a dear batch size to a cheap one.
 const HORIZON: usize = 8;
-/// What having the model look over hints first is worth, as a share of the price of verifying them. It ends
-/// a draft where the answer leaves its source, and lengthens it where the model agrees. Chosen in replay.
-const CHECK_SHARE: f64 = 0.6;
 
 /// The share of a line's best rate that later rounds are trusted to match.
 const LINE_RATE_SHARE: f64 = 0.92;
@@ -97,8 +94,11 @@ impl Prices {
 
     /// What it adds to have a model with this much trust check the hints at these places of a draft, in one
     /// batch that costs as much as this many steps. The search above cannot see this: it pays a step for each.
+    ///
+    /// The model ends a draft where the answer leaves its source, and lengthens it where it agrees. In replay that is
+    /// worth about the price of verifying the hints.
     pub fn worth_of_checking(&self, hinted: Range<usize>, trust: f64, steps: f64) -> f64 {
-        CHECK_SHARE * trust * (self.verification[hinted.end] - self.verification[hinted.start]) - steps * self.step
+        trust * (self.verification[hinted.end] - self.verification[hinted.start]) - steps * self.step
     }
 
     fn empty(&self) -> Line {
