@@ -12,12 +12,23 @@ import {
   loadDraftSequence,
   NgramTokenPredictor,
 } from "foretoken";
-import {ChatMLChatWrapper, getLlama, LlamaChatSession, LlamaLogLevel} from "node-llama-cpp";
+import {ChatMLChatWrapper, getLlama, LlamaChatSession, LlamaLogLevel, LlamaModel, type Token} from "node-llama-cpp";
 import {modelsFolder} from "./places.js";
 
 const MOST_GROWTH_MIB = 40;
 const MOST_DELAY_MS = 10;
 const WORDS = "the a cat dog sat ran on under mat tree and then 1 2 3 , .".split(" ");
+
+// When a chat outgrows its context, the host tokenizes the history many times in a row. Without a cache, that alone
+// stalls the event loop for longer than the limit.
+const tokenize = Reflect.get(LlamaModel.prototype, "tokenize");
+const tokenized = new Map<string, Token[]>();
+LlamaModel.prototype.tokenize = function (this: LlamaModel, ...parameters: unknown[]) {
+  const key = JSON.stringify(parameters);
+  const tokens: Token[] = tokenized.get(key) ?? Reflect.apply(tokenize, this, parameters);
+  tokenized.set(key, tokens);
+  return [...tokens];
+};
 
 const tiny = join(modelsFolder, "tiny", "llama.gguf");
 const [roundsText = "2000", modelPath = tiny, draftModelPath = tiny] = process.argv.slice(2);
