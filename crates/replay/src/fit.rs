@@ -23,7 +23,7 @@ pub fn fit(recordings: &[Recording], vocabulary: Option<Arc<Vocabulary>>) -> Vec
         for (position, &token) in recording.answer.iter().enumerate() {
             lessons.push((proposers.push(token), recording.guess_after(&recording.answer[..position]), token));
         }
-        target.vocabulary.iter().for_each(|it| memory.add(&String::from_utf8_lossy(&it.decode(&recording.answer))));
+        target.vocabulary.iter().for_each(|it| memory.add(&recording.answer_text(it)));
     }
 
     let (mut acceptance, mut rng) = (Acceptance::default(), fastrand::Rng::with_seed(0));

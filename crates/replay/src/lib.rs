@@ -11,5 +11,5 @@ mod stopwatch;
 pub use costs::Costs;
 pub use fit::fit;
 pub use recording::Recording;
-pub use run::Run;
+pub use run::{Run, geometric_mean};
 pub use simulation::{Context, Setup};

@@ -7,7 +7,7 @@ use std::fs::read_to_string;
 use std::sync::Arc;
 
 use foretoken_core::vocabulary::{TokenType, Vocabulary};
-use foretoken_replay::{Context, Costs, Recording, Setup, fit};
+use foretoken_replay::{Context, Costs, Recording, Setup, fit, geometric_mean};
 
 /// Each recording is run with this many seeds of the timing noise.
 const SEEDS: u64 = 5;
@@ -99,9 +99,4 @@ fn compare_memory(recordings: &[Recording], vocabulary: &Arc<Vocabulary>, costs:
 
 fn speed_up(setup: &Setup, recording: &Recording, costs: &Costs) -> f64 {
     geometric_mean((0..SEEDS).map(|seed| Setup { seed, ..setup.clone() }.run(recording, costs).speed_up()))
-}
-
-fn geometric_mean(values: impl Iterator<Item = f64>) -> f64 {
-    let logarithms: Vec<f64> = values.map(f64::ln).collect();
-    (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp()
 }

@@ -1,5 +1,6 @@
 //! One answer of a target model, as `bench/record.ts` writes it.
 
+use foretoken_core::vocabulary::Vocabulary;
 use foretoken_core::{Guess, Token};
 use serde::Deserialize;
 
@@ -15,6 +16,10 @@ pub struct Recording {
 }
 
 impl Recording {
+    pub(crate) fn answer_text(&self, vocabulary: &Vocabulary) -> String {
+        String::from_utf8_lossy(&vocabulary.decode(&self.answer)).into_owned()
+    }
+
     pub fn parse_lines(text: &str) -> serde_json::Result<Vec<Self>> {
         serde_json::Deserializer::from_str(text).into_iter().collect()
     }

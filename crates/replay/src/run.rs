@@ -52,3 +52,9 @@ impl Run {
         self.times.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max) / self.plain
     }
 }
+
+/// The mean of ratios, such as speed-ups.
+pub fn geometric_mean(values: impl Iterator<Item = f64>) -> f64 {
+    let logarithms: Vec<f64> = values.map(f64::ln).collect();
+    (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp()
+}

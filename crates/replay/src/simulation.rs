@@ -54,9 +54,9 @@ impl Setup {
     pub fn run_remembering(&self, recordings: &[Recording], costs: &Costs) -> Vec<Run> {
         let (memory, vocabulary) = (Memory::new(1 << 22), self.vocabulary.as_ref().expect("a vocabulary"));
         let setup = Self { config: Config { memory: Some(memory.clone()), ..self.config.clone() }, ..self.clone() };
-        let run = |recording| {
+        let run = |recording: &Recording| {
             let run = setup.run(recording, costs);
-            memory.add(&String::from_utf8_lossy(&vocabulary.decode(&recording.answer)));
+            memory.add(&recording.answer_text(vocabulary));
             run
         };
         recordings.iter().map(run).collect()

@@ -2,7 +2,7 @@
 
 use foretoken_core::Token;
 use foretoken_core::vocabulary::{TokenType, Vocabulary};
-use foretoken_replay::{Context, Costs, Recording, Setup};
+use foretoken_replay::{Context, Costs, Recording, Setup, geometric_mean};
 
 const LENGTH: usize = 96;
 const KERNELS: [&str; 5] = ["avx512-q8", "avx512-q4", "avx-vnni-q8", "avx2-q8", "avx2-q4"];
@@ -26,8 +26,7 @@ fn novel_text(length: usize, is_right: impl Fn(usize) -> bool) -> Recording {
 
 fn mean_speed_up(setup: &Setup, costs: &Costs, edits: bool) -> f64 {
     let chosen = recordings().into_iter().filter(|recording| (recording.category == "edit") == edits);
-    let logarithms: Vec<f64> = chosen.map(|recording| setup.run(&recording, costs).speed_up().ln()).collect();
-    (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp()
+    geometric_mean(chosen.map(|recording| setup.run(&recording, costs).speed_up()))
 }
 
 #[track_caller]
@@ -234,7 +233,7 @@ fn a_memory_adds_to_what_a_draft_model_gains() {
     let agent = Recording::parse_lines(include_str!("../../../bench/agent-recordings.jsonl")).expect("recordings");
     for (recordings, floor) in [(agent, 1.05), (recordings(), 0.99)] {
         let runs = recordings.iter().zip(setup.run_remembering(&recordings, &costs));
-        let gains = runs.map(|(recording, run)| (run.speed_up() / setup.run(recording, &costs).speed_up()).ln());
-        assert_above((gains.sum::<f64>() / recordings.len() as f64).exp(), floor);
+        let gains = runs.map(|(recording, run)| run.speed_up() / setup.run(recording, &costs).speed_up());
+        assert_above(geometric_mean(gains), floor);
     }
 }
