@@ -48,6 +48,12 @@ impl NativeKernels {
         }
     }
 
+    /// An operation of the model that may round by the batch, if one has been met.
+    #[napi(getter)]
+    pub fn inexact_operation(&self) -> Option<&'static str> {
+        self.context.as_ref()?.inexact_operation()
+    }
+
     /// The top token and its probability after a token of the latest batch. Only for one that has logits, and only
     /// between batches.
     #[napi]

@@ -45,6 +45,12 @@ impl Scope {
     }
 }
 
+/// The cores that the process may use. Node.js 20's own count ignores a container's quota.
+#[napi]
+pub fn cores() -> u32 {
+    foretoken_hook::cores() as u32
+}
+
 /// Cancels this thread's background work and waits for it. llama.cpp must not be running when the
 /// process destroys its statics, and nothing may call into a JavaScript thread that has ended.
 #[napi]

@@ -1,11 +1,12 @@
 // Decides whose arithmetic a context of the host uses: ours while any user of foretoken on it wants that.
 
-import type {LlamaContext, LlamaModel} from "node-llama-cpp";
+import type {LlamaContext} from "node-llama-cpp";
 import type {NativeKernels} from "../../index.js";
 import {codedError, messageOf} from "../errors.js";
 import {log} from "../logger.js";
 import {native} from "../native.js";
 import {deviceOf} from "./device.js";
+import {whyInexact} from "./exactness.js";
 import {nativeContextOf} from "./internals/context.js";
 
 /**
@@ -99,7 +100,7 @@ export class ContextKernels {
     if (!usesCpu) return hostArithmetic(`The model runs on ${device}.`);
     try {
       const {name, hasAccelerator} = (this.#native = this.#attach());
-      const kernelsReason = whyInexact(this.#context.model, hasAccelerator);
+      const kernelsReason = whyInexact(this.#context, hasAccelerator);
       return {kernels: name as Arithmetic["kernels"], kernelsReason, exact: kernelsReason === undefined};
     } catch (error) {
       log("debug", `The kernels are node-llama-cpp's. ${messageOf(error)}`);
@@ -117,19 +118,18 @@ export class ContextKernels {
     if (!objects) throw new Error("The context is disposed, or its native objects are not those that foretoken knows.");
     const kernels = new native.NativeKernels(objects.context, objects.model, batchSize, totalSequences);
     objects.watch({
-      beforeBatch: () => kernels.prepare(this.arithmetic.kernels !== "host"),
+      beforeBatch: () => {
+        kernels.prepare(this.arithmetic.kernels !== "host");
+        const operation = this.#best?.exact && kernels.inexactOperation;
+        // All users hold this one object.
+        if (operation && this.#best)
+          Object.assign(this.#best, {
+            exact: false,
+            kernelsReason: `The model uses llama.cpp's operation ${operation}, which may round by the batch.`,
+          });
+      },
       afterFree: () => kernels.close(),
     });
     return kernels;
   }
-}
-
-/** What is left on our kernels that can depend on the drafts. */
-function whyInexact(model: LlamaModel, hasAccelerator: boolean): string | undefined {
-  const {device} = deviceOf(model);
-  if (device !== "cpu") return `Some layers run on ${device}.`;
-  if (hasAccelerator) return "Large batches may run on another device.";
-  if ("indexer" in (model.fileInfo.architectureMetadata.attention ?? {}))
-    return "The model's sparse attention breaks ties by the order of its cache.";
-  return undefined;
 }

@@ -1,9 +1,9 @@
-import {availableParallelism} from "node:os";
 import type {Llama, LlamaContext} from "node-llama-cpp";
+import {native} from "../native.js";
 
 /** The most threads that may compute at once. For the host, a limit of 0 is none. */
 export function threadLimit({maxThreads}: Llama): number {
-  return Math.min(maxThreads || Infinity, availableParallelism());
+  return Math.min(maxThreads || Infinity, native.cores());
 }
 
 /** The same, counting only the cores that the host finds worth computing on. */

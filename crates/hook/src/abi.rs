@@ -175,6 +175,7 @@ functions! {
     fn ggml_threadpool_params_init(*mut PoolParameters, c_int);
     fn ggml_get_type_traits(c_int) -> *const TypeTraits;
     fn ggml_op_desc(Node) -> *const c_char;
+    fn ggml_op_name(c_int) -> *const c_char;
     fn ggml_tensor_overhead() -> usize;
     fn ggml_init(InitParameters) -> Handle;
     fn ggml_free(Handle);

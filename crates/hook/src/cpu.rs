@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::NonNull;
 
-use crate::abi::{Functions, Handle, PoolParameters, function};
+use crate::abi::{Functions, Handle, PoolParameters, RawTensor, function};
 use crate::{Lookup, Reason};
 
 const CPU_DEVICE: c_int = 0;
@@ -69,6 +69,12 @@ impl Cpu {
         let at = (0..=MOST_FUNCTIONS).find(|&index| unsafe { *words.add(index) } == device);
         let object_field = words.wrapping_add(1 + at.ok_or_else(|| unknown("buffer types"))?);
         Ok(Self { api, device, repack, object_field, new_pool, free_pool, set_threads, set_pool })
+    }
+
+    /// ggml's name for a node's operation.
+    pub fn name_of(&self, node: &RawTensor) -> &'static str {
+        // SAFETY: the number is that of one of this ggml's operations, and the name is a static string.
+        unsafe { text((self.api.ggml_op_name)(node.operation)) }
     }
 
     /// Whether a GPU or a library such as BLAS is there to take large batches.

@@ -2,14 +2,15 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::offset_of;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
-use foretoken_kernels::{InstructionSet, Team};
+use foretoken_kernels::{Hint, InstructionSet, Team, Tuner};
 
 use crate::abi::{ComputeParameters, Extra, ExtraMethods, Handle, RawTensor, Traits, TraitsMethods};
 use crate::cpu::Cpu;
+use crate::exact::ExactOperations;
 use crate::operations::{Call, OperationNumbers};
 
 /// ggml never destroys these objects.
@@ -24,10 +25,20 @@ pub struct Hook {
     /// The object that ggml asked before.
     original: Extra,
     numbers: OperationNumbers,
+    exact: ExactOperations,
     pub(crate) cpu: Cpu,
     pub(crate) instructions: InstructionSet,
+    /// One for all pools, so that a new context starts with the hints that have won.
+    pub(crate) tuner: Arc<Tuner>,
     /// The pools that are switched on, by address. Every thread reads this for every operation.
-    pub(crate) teams: ArcSwap<Vec<(usize, Arc<Team>)>>,
+    pub(crate) teams: ArcSwap<Vec<(usize, Arc<Crew>)>>,
+}
+
+/// What belongs to one pool.
+pub(crate) struct Crew {
+    pub team: Team,
+    /// The name of the first operation that it has met which may round by the batch.
+    pub inexact_operation: OnceLock<&'static str>,
 }
 
 // SAFETY: `original` is never freed, and ggml itself calls it from all its threads.
@@ -35,12 +46,27 @@ unsafe impl Sync for Hook {}
 
 impl Hook {
     /// Takes the place of ggml's object. With no pool switched on, it passes everything on to that.
-    pub(crate) fn insert(cpu: Cpu, numbers: OperationNumbers, instructions: InstructionSet) -> &'static Self {
+    pub(crate) fn insert(
+        cpu: Cpu,
+        numbers: OperationNumbers,
+        instructions: InstructionSet,
+        first_hint: Hint,
+    ) -> &'static Self {
         // SAFETY: the field is an aligned pointer in a static. A graph that is running may see either object.
         let field = unsafe { AtomicPtr::from_ptr(cpu.object_field) };
         let (original, teams) = (field.load(Ordering::Acquire).cast(), ArcSwap::default());
-        let hook: &Self =
-            Box::leak(Box::new(Self { extra: &EXTRA, traits: &TRAITS, original, numbers, cpu, instructions, teams }));
+        let tuner = Arc::new(Tuner::starting_with(first_hint));
+        let hook: &Self = Box::leak(Box::new(Self {
+            extra: &EXTRA,
+            traits: &TRAITS,
+            original,
+            numbers,
+            exact: Default::default(),
+            cpu,
+            instructions,
+            tuner,
+            teams,
+        }));
         field.store(hook.object::<c_void>(offset_of!(Self, extra)).cast_mut(), Ordering::Release);
         hook
     }
@@ -87,7 +113,7 @@ unsafe extern "C" fn supports(this: Extra, device: Handle, node: *const RawTenso
 unsafe extern "C" fn traits_of(this: Extra, node: *const RawTensor) -> Traits {
     // SAFETY: as in `supports`.
     let (hook, node) = unsafe { (Hook::owning(this, offset_of!(Hook, extra)), &*node) };
-    if hook.numbers.contains(node) {
+    if hook.numbers.contains(node) || !hook.exact.contains(&hook.cpu, node) {
         hook.object(offset_of!(Hook, traits))
     } else {
         // SAFETY: it is ggml's operation.
@@ -107,9 +133,14 @@ unsafe extern "C" fn work_size(this: Traits, threads: c_int, node: *const RawTen
 unsafe extern "C" fn compute(this: Traits, parameters: *mut ComputeParameters, node: *const RawTensor) -> bool {
     // SAFETY: as in `work_size`. The parameters are this thread's own.
     let (hook, parameters, node) = unsafe { (Hook::owning(this, offset_of!(Hook, traits)), &mut *parameters, &*node) };
-    if let Some((_, team)) = hook.teams.load().iter().find(|(pool, _)| *pool == parameters.pool.addr()) {
+    if let Some((_, crew)) = hook.teams.load().iter().find(|(pool, _)| *pool == parameters.pool.addr()) {
+        let call = Call { cpu: &hook.cpu, numbers: hook.numbers, node };
+        let is_ours = hook.numbers.contains(node);
+        if !is_ours {
+            crew.inexact_operation.get_or_init(|| hook.cpu.name_of(node));
+        }
         // SAFETY: ggml has all threads of the pool compute this node, and then wait for each other.
-        if unsafe { Call { cpu: &hook.cpu, numbers: hook.numbers, node }.compute(team, parameters) } {
+        if is_ours && unsafe { call.compute(&crew.team, parameters) } {
             return true;
         }
     }

@@ -12,27 +12,26 @@
 
 mod abi;
 mod cpu;
+mod exact;
 mod hook;
 mod host;
 mod operations;
 mod pool;
 mod scratch;
+mod settings;
 mod trial;
 
 use std::sync::{Mutex, PoisonError};
 
 pub use abi::{Lookup, linked};
 use cpu::Cpu;
-use foretoken_kernels::InstructionSet;
 pub use hook::Hook;
 pub use host::{Expected, HostContext};
 pub use pool::Pool;
+pub use settings::cores;
 
 /// Why the kernels are not used, as a sentence for the user.
 pub type Reason = String;
-
-/// Names the highest instruction set to use, or `host` for none.
-const VARIABLE: &str = "FORETOKEN_KERNELS";
 
 /// Hooks the ggml whose functions `lookup` finds, unless that has been tried before. A hook lasts as long as the process.
 ///
@@ -40,7 +39,7 @@ const VARIABLE: &str = "FORETOKEN_KERNELS";
 /// The addresses must be those of ggml's functions, in libraries that are never unloaded.
 pub unsafe fn install(lookup: Lookup) -> Result<&'static Hook, Reason> {
     static TRIED: Mutex<Vec<(usize, Result<&'static Hook, Reason>)>> = Mutex::new(Vec::new());
-    let instructions = instructions()?;
+    let (instructions, first_hint) = (settings::instructions()?, settings::first_hint()?);
     // SAFETY: the caller vouches for the addresses.
     let cpu = unsafe { Cpu::find(lookup) }?;
     let (key, mut tried) = (cpu.device.addr(), TRIED.lock().unwrap_or_else(PoisonError::into_inner));
@@ -48,25 +47,9 @@ pub unsafe fn install(lookup: Lookup) -> Result<&'static Hook, Reason> {
         return outcome.clone();
     }
     let outcome = trial::check_layout(&cpu).and_then(|operations| {
-        let hook = Hook::insert(cpu, operations, instructions);
+        let hook = Hook::insert(cpu, operations, instructions, first_hint);
         trial::check_results(hook).map(|()| hook)
     });
     tried.push((key, outcome.clone()));
     outcome
-}
-
-fn instructions() -> Result<InstructionSet, Reason> {
-    if !cfg!(all(target_arch = "x86_64", any(target_os = "linux", windows))) {
-        return Err("foretoken has kernels for Linux and Windows on x64 only.".into());
-    }
-    let chosen = match std::env::var(VARIABLE).unwrap_or_default().as_str() {
-        "" => InstructionSet::best(),
-        "host" => return Err(format!("{VARIABLE} is set to host.")),
-        name if InstructionSet::NAMES.contains(&name) => InstructionSet::at_most(name),
-        other => {
-            let names = InstructionSet::NAMES.join(", ");
-            return Err(format!("{VARIABLE} must be {names} or host, but it is {other:?}."));
-        }
-    };
-    chosen.ok_or_else(|| "This CPU lacks AVX2, FMA or F16C.".into())
 }

@@ -7,12 +7,13 @@ use foretoken_kernels::Team;
 
 use crate::Hook;
 use crate::abi::{Handle, PoolParameters};
+use crate::hook::Crew;
 
 /// Threads for ggml to compute on. They sleep between graphs.
 pub struct Pool {
     hook: &'static Hook,
     raw: Handle,
-    team: Arc<Team>,
+    crew: Arc<Crew>,
     is_on: bool,
 }
 
@@ -22,7 +23,7 @@ unsafe impl Send for Pool {}
 impl Pool {
     /// It starts switched off.
     pub fn new(hook: &'static Hook, threads: usize) -> Self {
-        let team = Arc::new(Team::new(hook.instructions, threads));
+        let team = Team::new(hook.instructions, Arc::clone(&hook.tuner), threads);
         let mut parameters = MaybeUninit::<PoolParameters>::zeroed();
         // SAFETY: the parameters have room for what ggml writes, and are then its defaults for at least one thread.
         let raw = unsafe {
@@ -31,11 +32,16 @@ impl Pool {
             parameters.assume_init_mut().poll = 0;
             (hook.cpu.new_pool)(parameters.as_mut_ptr())
         };
-        Self { hook, raw, team, is_on: false }
+        Self { hook, raw, crew: Arc::new(Crew { team, inexact_operation: Default::default() }), is_on: false }
     }
 
     pub fn threads(&self) -> usize {
-        self.team.size()
+        self.crew.team.size()
+    }
+
+    /// An operation that it has computed beside the kernels, and that is not known to be independent of the batch.
+    pub fn inexact_operation(&self) -> Option<&'static str> {
+        self.crew.inexact_operation.get().copied()
     }
 
     /// The `ggml_threadpool`. It takes one graph at a time, on at most its threads, and none after it is dropped.
@@ -51,7 +57,7 @@ impl Pool {
         if std::mem::replace(&mut self.is_on, is_on) != is_on {
             self.hook.teams.rcu(|teams| {
                 let others = teams.iter().filter(|(pool, _)| *pool != self.raw.addr()).cloned();
-                others.chain(is_on.then(|| (self.raw.addr(), Arc::clone(&self.team)))).collect::<Vec<_>>()
+                others.chain(is_on.then(|| (self.raw.addr(), Arc::clone(&self.crew)))).collect::<Vec<_>>()
             });
         }
     }

@@ -15,7 +15,7 @@
 //! let weights = Tensor::packed(Format::F32, bytemuck::cast_slice(&weights), [2, 2, 1, 1]).unwrap();
 //! let token = Tensor::packed(Format::F32, bytemuck::cast_slice(&token), [2, 1, 1, 1]).unwrap();
 //! let product = Product::new(weights, token).unwrap();
-//! assert_eq!(Team::new(instructions, 2).compute(&product), [12.0, 34.0]);
+//! assert_eq!(Team::new(instructions, Default::default(), 2).compute(&product), [12.0, 34.0]);
 //! ```
 //!
 //! Each algorithm is written once. A file in `format` only unpacks weights, and a file in `isa` has only the
@@ -29,6 +29,7 @@ mod attention;
 mod format;
 mod isa;
 mod memory;
+mod prefetch;
 mod product;
 pub mod reference;
 mod sum;
@@ -39,6 +40,7 @@ pub use attention::{Attention, Scoring, Softmax};
 pub use format::{Block, Foreign, Format};
 pub use isa::InstructionSet;
 pub use memory::Shared;
+pub use prefetch::{Hint, Tuner};
 pub use product::Product;
 pub use team::{Member, Operation, Team};
 pub use tensor::Tensor;

@@ -1,10 +1,11 @@
-//! Memory that threads share, memory that they work in, and fetching ahead.
+//! Memory that threads share, and memory that they work in.
 
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
 
-const LINE: usize = 64;
+/// The bytes of a line of the cache.
+pub(crate) const LINE: usize = 64;
 
 /// A slice of which several threads each write their own part.
 pub struct Shared<'a, T> {
@@ -54,48 +55,5 @@ impl Buffer {
             self.0 = bytemuck::zeroed_vec(bytes.div_ceil(LINE));
         }
         bytemuck::cast_slice_mut(&mut bytemuck::cast_slice_mut::<_, u8>(&mut self.0)[..bytes])
-    }
-}
-
-/// Fetches rows into the cache in address order, a little at each step of the work before them, so that memory
-/// and arithmetic overlap. Asking for all at once would only make the core wait.
-#[derive(Clone, Copy)]
-pub(crate) struct Prefetcher {
-    next: *const u8,
-    row_end: *const u8,
-    row_bytes: usize,
-    stride: usize,
-    step_bytes: usize,
-}
-
-impl Prefetcher {
-    /// Covers `count` rows from the start of `bytes` in `steps` calls of [`Self::step`].
-    #[inline(always)]
-    pub fn new(bytes: &[u8], count: usize, row_bytes: usize, stride: usize, steps: usize) -> Self {
-        let (count, row_bytes) = if row_bytes == stride { (1, count * stride) } else { (count.max(1), row_bytes) };
-        let (next, step_bytes) = (bytes.as_ptr(), row_bytes.div_ceil((steps / count).max(1)));
-        Self { next, row_end: next.wrapping_add(row_bytes), row_bytes, stride, step_bytes }
-    }
-
-    /// No step may be longer than `most_bytes`. Asking for some lines twice is cheaper than counting them.
-    #[inline(always)]
-    pub fn step(&mut self, most_bytes: usize) {
-        for line in 0..most_bytes.div_ceil(LINE) {
-            fetch(self.next.wrapping_add(line * LINE));
-        }
-        self.next = self.next.wrapping_add(self.step_bytes);
-        if self.next >= self.row_end {
-            self.row_end = self.row_end.wrapping_add(self.stride);
-            self.next = self.row_end.wrapping_sub(self.row_bytes);
-        }
-    }
-}
-
-#[inline(always)]
-fn fetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
 }

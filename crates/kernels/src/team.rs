@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
 use crossbeam_utils::CachePadded;
 
 use crate::memory::Buffer;
-use crate::{InstructionSet, Shared};
+use crate::prefetch::{Turn, Work};
+use crate::{InstructionSet, Shared, Tuner};
 
 /// How often a thread at the barrier looks before it offers its core to others, which may be those it waits for.
 const SPINS: u32 = 2000;
@@ -23,6 +24,7 @@ pub trait Operation: Sync {
 /// What a set of threads keeps between operations.
 pub struct Team {
     instructions: InstructionSet,
+    tuner: Arc<Tuner>,
     claims: CachePadded<AtomicUsize>,
     arrivals: CachePadded<AtomicUsize>,
     barriers_passed: CachePadded<AtomicUsize>,
@@ -36,10 +38,11 @@ pub struct Team {
 pub(crate) type Scratch = [Buffer; 4];
 
 impl Team {
-    /// A team of up to `size` members.
-    pub fn new(instructions: InstructionSet, size: usize) -> Self {
+    /// A team of up to `size` members. Teams that share a tuner share what it has learned.
+    pub fn new(instructions: InstructionSet, tuner: Arc<Tuner>, size: usize) -> Self {
         Self {
             instructions,
+            tuner,
             claims: CachePadded::default(),
             arrivals: CachePadded::default(),
             barriers_passed: CachePadded::default(),
@@ -88,6 +91,12 @@ pub struct Member<'a> {
 impl Member<'_> {
     pub(crate) fn instructions(&self) -> InstructionSet {
         self.team.instructions
+    }
+
+    /// Gives the hint for this work, which must be done while the result lives. The members end together, so the
+    /// first one's time stands for all.
+    pub(crate) fn take_turn(&self, work: Work) -> Turn<'_> {
+        self.team.tuner.take_turn(work, self.index == 0)
     }
 
     pub(crate) fn scratch(&self) -> MutexGuard<'_, Scratch> {

@@ -29,8 +29,6 @@ pub struct HostContext {
     set_threads: unsafe extern "C" fn(Handle, c_int, c_int),
     logits_of: unsafe extern "C" fn(Handle, i32) -> *const f32,
     vocabulary_size: usize,
-    /// The cores that the process may use.
-    cores: c_int,
     /// The last is attached. ggml pauses a pool when it moves on to another, so the earlier ones must live too.
     pools: Vec<Pool>,
 }
@@ -74,21 +72,16 @@ impl HostContext {
             let size_of = function::<unsafe extern "C" fn(Handle) -> i32>(lookup, "llama_vocab_n_tokens")?;
             (function(lookup, "llama_get_logits_ith")?, size_of(vocabulary) as usize)
         };
-        Ok(Self {
-            hook,
-            context,
-            logits_of,
-            vocabulary_size,
-            attach,
-            threads_of,
-            set_threads,
-            cores: std::thread::available_parallelism().map_or(c_int::MAX, |cores| cores.get() as c_int),
-            pools: Vec::new(),
-        })
+        Ok(Self { hook, context, logits_of, vocabulary_size, attach, threads_of, set_threads, pools: Vec::new() })
     }
 
     pub fn hook(&self) -> &'static Hook {
         self.hook
+    }
+
+    /// See [`Pool::inexact_operation`].
+    pub fn inexact_operation(&self) -> Option<&'static str> {
+        self.pools.iter().find_map(Pool::inexact_operation)
     }
 
     /// The logits for a token of the latest batch.
@@ -111,8 +104,9 @@ impl HostContext {
         let mut threads = unsafe { (self.threads_of)(self.context) }.max(1);
         // The host asks for four threads even on two cores, where ggml's barriers then take seconds for a token.
         // The number of threads changes no result of ours, and the host sets its own again for each batch.
-        if is_on && threads > self.cores {
-            threads = self.cores;
+        let cores = crate::cores() as c_int;
+        if is_on && threads > cores {
+            threads = cores;
             // SAFETY: the context is idle.
             unsafe { (self.set_threads)(self.context, threads, threads) };
         }

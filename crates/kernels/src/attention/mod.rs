@@ -12,6 +12,7 @@ use std::ops::Range;
 pub use softmax::{Scoring, Softmax};
 use task::Task;
 
+use crate::prefetch::Work;
 use crate::{Format, Member, Operation, Shared, Tensor};
 
 /// The most queries of a task. Their scores for all cells are kept at once.
@@ -59,6 +60,9 @@ impl Operation for Attention<'_> {
             count * index / parts..count * (index + 1) / parts
         };
 
+        let row_bytes = self.keys.format.row_bytes(self.keys.shape[0]).unwrap_or_default();
+        let turn =
+            member.take_turn(Work { weights: None, tokens, bytes: self.keys.row_count() * row_bytes, row_bytes });
         let scratch = &mut *member.scratch();
         for task in member.tasks(streams * group_parts * query_parts) {
             member.instructions().run(Task {
@@ -66,6 +70,7 @@ impl Operation for Attention<'_> {
                 stream: task / query_parts / group_parts,
                 groups: part(groups, group_parts, task / query_parts % group_parts),
                 queries: part(queries, query_parts, task % query_parts),
+                hint: turn.hint,
                 scratch,
                 output,
             });

@@ -9,7 +9,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::Attention;
 use crate::format::{FloatRows, decode_row};
 use crate::isa::{Isa, Kernel, in_runs};
-use crate::memory::{Buffer, Prefetcher};
+use crate::memory::Buffer;
+use crate::prefetch::{Hint, Prefetcher};
 use crate::team::Scratch;
 use crate::{Format, Shared, Tensor, sum};
 
@@ -22,6 +23,7 @@ pub struct Task<'a> {
     pub groups: Range<usize>,
     /// Of each group's queries, which are ordered by token, then by head.
     pub queries: Range<usize>,
+    pub hint: Hint,
     pub scratch: &'a mut Scratch,
     pub output: &'a Shared<'a, f32>,
 }
@@ -37,17 +39,18 @@ struct Layout<'a> {
     count: usize,
     /// The first cell of each tile that any of the queries can see. Only these have scores.
     tiles: Vec<usize>,
+    hint: Hint,
 }
 
 impl Kernel for Task<'_> {
     #[inline(always)]
     fn run<S: Isa>(self, isa: S) {
-        let Self { attention, stream, groups, queries, scratch: [scores, tile, rows, sums], output } = self;
+        let Self { attention, stream, groups, queries, hint, scratch: [scores, tile, rows, sums], output } = self;
         let size = attention.group_size();
         let of_group = |group| queries.clone().map(move |query| [query / size, group * size + query % size, stream]);
         let indexes: Vec<_> = groups.clone().flat_map(of_group).collect();
         let tiles = visible_tiles(attention, &indexes);
-        let layout = Layout { attention, stream, groups, indexes, count: queries.len(), tiles };
+        let layout = Layout { attention, stream, groups, indexes, count: queries.len(), tiles, hint };
 
         let scores = scores.take::<[f32; CELLS]>(layout.indexes.len() * layout.tiles.len());
         layout.score(isa, scores, [tile, rows]);
@@ -201,7 +204,7 @@ impl Layout<'_> {
     fn prefetcher(&self, cache: &Tensor, number: usize) -> NextTile {
         let FloatRows { bytes, stride, .. } = self.tile(cache, number.min(self.tiles.len() - 1), self.groups.start);
         let (piece, groups) = (cache.format.row_bytes(cache.shape[0]).unwrap_or_default(), self.groups.len());
-        NextTile { rows: Prefetcher::new(bytes, CELLS, groups * piece, stride, CELLS * groups), piece }
+        NextTile { rows: Prefetcher::new(self.hint, bytes, CELLS, groups * piece, stride, CELLS * groups), piece }
     }
 }
 

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::{PANEL_ROWS, Panel};
 use crate::format::{F32, Float};
 use crate::isa::{Isa, Kernel, in_runs};
-use crate::memory::Prefetcher;
+use crate::prefetch::Prefetcher;
 use crate::{Tensor, sum};
 
 /// The columns between two steps of the prefetcher.

@@ -16,7 +16,8 @@ use plan::{Plan, Use};
 use quantized::QuantizedPanel;
 
 use crate::format::{Float, Quantized, TILE, Visitor};
-use crate::memory::{Buffer, Prefetcher};
+use crate::memory::Buffer;
+use crate::prefetch::{Hint, Prefetcher, Work};
 use crate::{Format, Member, Operation, Shared, Tensor};
 
 /// The rows of a panel.
@@ -84,6 +85,14 @@ impl<'a> Product<'a> {
             (bytes, Results { output, first_row, height, rows }, &uses[batch.uses.clone()])
         };
 
+        let tokens = self.inputs.shape[if matches!(self.routing, Routing::Experts(_)) { 2 } else { 1 }];
+        let turn = member.take_turn(Work {
+            weights: Some(format),
+            tokens,
+            bytes: batches.len() * rows * row_bytes,
+            row_bytes,
+        });
+        let hint = turn.hint;
         let mut tasks = member.tasks(batches.len() * panels).map(locate).peekable();
         while let Some((bytes, results, uses)) = tasks.next() {
             let Some(bytes) = bytes else {
@@ -91,8 +100,8 @@ impl<'a> Product<'a> {
                 continue;
             };
             let next = match tasks.peek() {
-                Some((Some(bytes), results, _)) => Upcoming { bytes, height: results.height, row_bytes, stride },
-                _ => Upcoming { bytes, height: 0, row_bytes, stride },
+                Some((Some(bytes), results, _)) => Upcoming { bytes, height: results.height, row_bytes, stride, hint },
+                _ => Upcoming { bytes, height: 0, row_bytes, stride, hint },
             };
             let (bytes, stride) = if results.height == PANEL_ROWS {
                 (bytes, stride)
@@ -177,12 +186,13 @@ struct Upcoming<'a> {
     height: usize,
     row_bytes: usize,
     stride: usize,
+    hint: Hint,
 }
 
 impl Upcoming<'_> {
     #[inline(always)]
     fn in_steps(&self, steps: usize) -> Prefetcher {
-        Prefetcher::new(self.bytes, self.height, self.row_bytes, self.stride, steps)
+        Prefetcher::new(self.hint, self.bytes, self.height, self.row_bytes, self.stride, steps)
     }
 }
 

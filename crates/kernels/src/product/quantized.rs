@@ -9,7 +9,8 @@ use super::inputs::{InputBlock, Outlier};
 use super::{PANEL_ROWS, Panel};
 use crate::format::{Block, Quantized, Rows, TILE, Tile};
 use crate::isa::{Isa, Kernel, in_runs};
-use crate::memory::{Buffer, Prefetcher};
+use crate::memory::Buffer;
+use crate::prefetch::Prefetcher;
 
 /// The tiles that are multiplied together, so that an input is loaded once for both.
 const STACK: usize = 2;

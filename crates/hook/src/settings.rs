@@ -1,0 +1,43 @@
+//! What the machine and the environment variables allow the kernels.
+
+use std::sync::LazyLock;
+
+use foretoken_kernels::{Hint, InstructionSet};
+
+use crate::Reason;
+
+/// Names the highest instruction set to use, or `host` for none.
+const KERNELS: &str = "FORETOKEN_KERNELS";
+/// Names the prefetch hint to start with, which shows whether the tuner corrects a bad one.
+const PREFETCH: &str = "FORETOKEN_PREFETCH";
+
+/// The cores that the process could use when it first asked, by its affinity and its container's quota.
+pub fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
+
+pub fn instructions() -> Result<InstructionSet, Reason> {
+    if !cfg!(all(target_arch = "x86_64", any(target_os = "linux", windows))) {
+        return Err("foretoken has kernels for Linux and Windows on x64 only.".into());
+    }
+    let chosen = match std::env::var(KERNELS).unwrap_or_default().as_str() {
+        "" => InstructionSet::best(),
+        "host" => return Err(format!("{KERNELS} is set to host.")),
+        name if InstructionSet::NAMES.contains(&name) => InstructionSet::at_most(name),
+        other => {
+            let names = InstructionSet::NAMES.join(", ");
+            return Err(format!("{KERNELS} must be {names} or host, but it is {other:?}."));
+        }
+    };
+    chosen.ok_or_else(|| "This CPU lacks AVX2, FMA or F16C.".into())
+}
+
+pub fn first_hint() -> Result<Hint, Reason> {
+    match std::env::var(PREFETCH).unwrap_or_default().as_str() {
+        "" => Ok(Hint::default()),
+        name => Hint::ALL.into_iter().find(|hint| hint.name() == name).ok_or_else(|| {
+            format!("{PREFETCH} must be one of {}, but it is {name:?}.", Hint::ALL.map(Hint::name).join(", "))
+        }),
+    }
+}
