@@ -11,7 +11,7 @@ let current: Logger | undefined;
 
 /**
  * Sets where foretoken's warnings and the logs of its llama.cpp go, for this thread.
- * @param logger Default: none, so nothing is printed but Node's warning for an unknown option.
+ * @param logger Default: none, so only the few warnings that nobody should miss are printed, as Node's own.
  */
 export function setLogger(logger: Logger | undefined): void {
   if (logger !== undefined && typeof logger !== "function") throw invalid("logger", "a function or undefined", logger);
@@ -20,7 +20,7 @@ export function setLogger(logger: Logger | undefined): void {
   else native.stopLogging();
 }
 
-/** For a mistake in the calling code, which its author must hear of even without a logger. */
+/** For what the program's author must hear of even without a logger, such as a mistake in the calling code. */
 export function warnVisibly(message: string): void {
   if (current) log("warn", message);
   else process.emitWarning(message, "ForetokenWarning");

@@ -1,6 +1,7 @@
 import type {NativeMemory} from "../index.js";
 import {checkInteger, checkString, invalid} from "./checks.js";
-import {disposedError} from "./errors.js";
+import {disposedError, messageOf} from "./errors.js";
+import {warnVisibly} from "./logger.js";
 import {absolutePath} from "./model-uri.js";
 import {native} from "./native.js";
 import {checkOptions} from "./options.js";
@@ -13,7 +14,10 @@ const MOST_TOKENS = 2 ** 25;
 export interface DraftMemoryOptions {
   /** Its file, which is created if there is none. Default: none, so it ends with the process. */
   path?: string | URL | undefined;
-  /** From 1 to 33,554,432, each counted as four bytes of text. The oldest go first. Default: 1,000,000. */
+  /**
+   * Its size, from 1 to 33,554,432, each counted as four bytes of text. The oldest go first. A file keeps the size that
+   * it was last given. Default: the file's own size, and 1,000,000 for a new memory.
+   */
   maxTokens?: number | undefined;
 }
 
@@ -25,26 +29,24 @@ export interface MemoryOption {
 
 /** Opens a memory of earlier answers to draft from. It holds users' text, so give each tenant their own. */
 export async function openDraftMemory(options: DraftMemoryOptions = {}): Promise<DraftMemory> {
-  const {path, maxTokens = 1_000_000} = checkOptions("openDraftMemory", options, ["path", "maxTokens"]);
-  const bytes = BYTES_PER_TOKEN * checkInteger("maxTokens", maxTokens, 1, MOST_TOKENS);
-  const memory = new native.NativeMemory(bytes, path === undefined ? undefined : absolutePath("path", path));
-  await memory.open();
-  return new DraftMemory(memory, bytes);
+  const {path, maxTokens} = checkOptions("openDraftMemory", options, ["path", "maxTokens"]);
+  const bytes =
+    maxTokens === undefined ? undefined : BYTES_PER_TOKEN * checkInteger("maxTokens", maxTokens, 1, MOST_TOKENS);
+  return new DraftMemory(await native.openMemory(path === undefined ? undefined : absolutePath("path", path), bytes));
 }
 
 /** Text that later answers may repeat. Get one from `openDraftMemory`. */
 export class DraftMemory {
   /** @internal */
   readonly native: NativeMemory;
-  readonly #bytes: number;
   /** Changes take effect in the order of their calls. It never rejects. */
   #latest: Promise<unknown> = Promise.resolve();
   #disposal: Promise<void> | undefined;
+  #hasWarned = false;
 
   /** @internal */
-  constructor(memory: NativeMemory, bytes: number) {
+  constructor(memory: NativeMemory) {
     this.native = memory;
-    this.#bytes = bytes;
   }
 
   /** Whether `dispose` was called. */
@@ -52,10 +54,19 @@ export class DraftMemory {
     return this.#disposal !== undefined;
   }
 
-  /** Adds a text that answers may repeat. Resolves when it is in use and in the file. */
+  /** Adds a text that answers may repeat. Resolves when it is in use and in the file. If it rejects, it is only in use. */
   async add(text: string): Promise<void> {
-    const end = checkString("text", text).slice(-this.#bytes);
+    const end = checkString("text", text).slice(-this.native.capacity);
     await this.#change(() => (end === "" ? undefined : this.native.add(end)));
+  }
+
+  /** @internal Adds an answer. Nobody waits for that, so the first one that cannot be saved gives a warning. */
+  addAnswer(text: string): void {
+    this.add(text).catch((error: unknown) => {
+      if (!this.#hasWarned)
+        warnVisibly(`${messageOf(error)} Answers that cannot be saved last only as long as the process.`);
+      this.#hasWarned = true;
+    });
   }
 
   /** Forgets all text, in the file too. */

@@ -1,5 +1,6 @@
 import {spawn} from "node:child_process";
 import {once} from "node:events";
+import {readdirSync} from "node:fs";
 import {text} from "node:stream/consumers";
 import {fileURLToPath} from "node:url";
 
@@ -25,3 +26,9 @@ export async function runProcess(command, parameters, {input = "", env = {}, cwd
 }
 
 export const runNode = (parameters, options) => runProcess(process.execPath, parameters, options);
+
+/** The path of Bun's executable. */
+export function bun() {
+  const builds = readdirSync(inCheckout("node_modules/@oven")).filter((name) => !name.includes("musl"));
+  return inCheckout(`node_modules/@oven/${builds[0]}/bin/bun`);
+}

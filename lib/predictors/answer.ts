@@ -1,8 +1,6 @@
 import type {LlamaModel, Token} from "node-llama-cpp";
 import {isToken} from "../checks.js";
-import {messageOf} from "../errors.js";
 import {vocabularySize} from "../host/vocabulary.js";
-import {log} from "../logger.js";
 import type {DraftMemory} from "../memory.js";
 import type {Tally} from "./tally.js";
 
@@ -46,7 +44,7 @@ export class Answer {
     this.#tokens = [];
     if (tokens.length > 0 && this.#memory?.disposed === false && model?.disposed === false) {
       const known = tokens.filter((token) => isToken(token, vocabularySize(model)));
-      this.#memory.add(model.detokenize(known, true)).catch((error: unknown) => log("warn", messageOf(error)));
+      this.#memory.addAnswer(model.detokenize(known, true));
     }
     return tokens.length;
   }

@@ -17,6 +17,10 @@ impl Memory {
         Self { index: Arc::new(RwLock::new(TextIndex::new(capacity))), capacity }
     }
 
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
     pub fn add(&self, text: &str) {
         let mut index = self.index.write().unwrap_or_else(PoisonError::into_inner);
         index.append(text.as_bytes());

@@ -1,130 +1,116 @@
-//! The file of a draft memory: texts in an SQLite database, which makes each change whole and lets processes take
-//! turns. `docs/edits.md` describes the format. Every later release must open what this one writes.
+//! The file of a draft memory: texts in an SQLite database, which makes each change whole and lets processes take turns.
+//!
+//! A [`Store`] connects anew for each change. Clearing cuts the file to nothing, which restarts the counter by which
+//! SQLite notices other processes' changes, so a connection that lasted could take its old pages for the new ones.
 
-use std::fs::{File, OpenOptions};
-use std::io::{ErrorKind, Read};
-use std::path::Path;
-use std::time::Duration;
+mod error;
+mod file;
+mod format;
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-const APPLICATION_ID: [u8; 4] = *b"FTKM";
-const VERSION: u32 = 1;
-/// How long a change waits for another process's.
+pub use error::Error;
+use rusqlite::{Connection, MAIN_DB, TransactionBehavior};
+
+/// The bytes that a memory keeps unless it has been given a size: a million tokens of four bytes.
+pub const DEFAULT_CAPACITY: u32 = 4_000_000;
+/// How long a change waits for other processes.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("it is not a draft memory. Choose another path")]
-    Foreign,
-    #[error("it has version {0}, from a newer foretoken. Upgrade foretoken, or choose another path")]
-    Newer(u32),
-    #[error("it is damaged ({0}). Delete it to start with an empty memory")]
-    Damaged(String),
-    #[error("{0}. Check that its folder exists, can be written to and has room")]
-    Unusable(String),
-}
-
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self::Unusable(error.to_string())
-    }
-}
-
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        match error.sqlite_error_code() {
-            // The last two are a table or a value of the wrong shape.
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) | None => {
-                Self::Damaged(error.to_string())
-            }
-            Some(_) => Self::Unusable(error.to_string()),
-        }
-    }
-}
-
 pub struct Store {
-    connection: Connection,
-    capacity: i64,
+    path: PathBuf,
+    /// The file's size when it was last seen, or the one that it is about to get.
+    capacity: u32,
+    /// Whether the file has yet to get the size that was asked for.
+    must_resize: bool,
+    /// Whether the latest change gave up on a lock. The next then tries only once, so that a queue of them ends soon.
+    is_locked_out: bool,
+    is_cancelled: Box<dyn Fn() -> bool + Send>,
 }
 
 impl Store {
-    /// Opens or creates a file that keeps the latest `capacity` bytes, and returns its texts, the oldest first.
-    /// Nothing is written to a file that it refuses. `path` must be absolute.
-    pub fn open(path: &Path, capacity: usize) -> Result<(Self, Vec<String>), Error> {
-        check_header(path)?;
-        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        connection.busy_timeout(PATIENCE)?;
-        let mut store = Self { connection, capacity: capacity as i64 };
-        let texts = store.read()?;
-        store.connection.pragma_update(None, "secure_delete", true)?;
-        #[cfg(unix)]
-        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+    /// Opens or creates a file, and returns its texts, the oldest first. `path` must be absolute.
+    ///
+    /// The file keeps its latest bytes, as many as the last `capacity` that it was given. Once `is_cancelled` is true,
+    /// no call waits for a lock for more than a moment.
+    pub fn open(
+        path: PathBuf,
+        capacity: Option<u32>,
+        is_cancelled: impl Fn() -> bool + Send + 'static,
+    ) -> Result<(Self, Vec<String>), Error> {
+        let is_cancelled = Box::new(is_cancelled);
+        let mut store = Self { path, capacity: 0, must_resize: false, is_locked_out: false, is_cancelled };
+        let (own, texts) = store.connected(|store, connection| {
+            let reading = connection.transaction()?;
+            let found = (format::capacity(&reading)?, format::texts(&reading)?);
+            file::keep_private(&reading, &store.path);
+            Ok(found)
+        })?;
+        store.capacity = capacity.or(own).unwrap_or(DEFAULT_CAPACITY);
+        if capacity.is_some() && capacity != own {
+            store.must_resize = true;
+            store.save_size();
+        }
         Ok((store, texts))
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.capacity
     }
 
     /// Returns when the text is on the disk.
     pub fn add(&mut self, text: &str) -> Result<(), Error> {
-        let change = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        change.execute(
-            "INSERT INTO texts SELECT coalesce(max(position), 0) + ?1, ?2, ?3 FROM texts",
-            (text.len() as i64 + 1, text, crc32fast::hash(text.as_bytes())),
-        )?;
-        change.execute("DELETE FROM texts WHERE position <= ?1", [change.last_insert_rowid() - self.capacity])?;
-        Ok(change.commit()?)
+        self.connected(|store, connection| store.change(connection, Some(text)))
     }
 
+    /// Deletes all text and keeps the size. It needs no room on the disk.
     pub fn clear(&mut self) -> Result<(), Error> {
-        Ok(self.connection.execute_batch("DELETE FROM texts; VACUUM")?)
+        self.connected(|store, connection| {
+            if connection.is_readonly(MAIN_DB)? {
+                return Err(Error::Unusable("it is read-only".into()));
+            }
+            // Locking an empty file would start a journal.
+            connection.pragma_update(None, "journal_mode", "MEMORY")?;
+            let lock = connection.transaction_with_behavior(TransactionBehavior::Exclusive)?;
+            if let (false, Ok(Some(capacity))) = (store.must_resize, format::capacity(&lock)) {
+                store.capacity = capacity;
+            }
+            file::truncate(&lock)
+        })?;
+        // SQLite then also deletes the journal of a process that was killed, which may hold text.
+        self.must_resize = true;
+        self.save_size();
+        Ok(())
     }
 
-    fn read(&mut self) -> Result<Vec<String>, Error> {
-        let change = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        if change.pragma_query_value(None, "application_id", |row| row.get::<_, i32>(0))? == 0 {
-            change.pragma_update(None, "application_id", i32::from_be_bytes(APPLICATION_ID))?;
-            change.pragma_update(None, "user_version", VERSION)?;
-            change.execute_batch(
-                "CREATE TABLE texts (position INTEGER PRIMARY KEY, text TEXT NOT NULL, crc32 INTEGER NOT NULL)",
-            )?;
+    /// A file that cannot be written now is still good to draft from. The next `add` tries again, and reports why not.
+    fn save_size(&mut self) {
+        drop(self.connected(|store, connection| store.change(connection, None)));
+    }
+
+    fn change(&mut self, connection: &mut Connection, text: Option<&str>) -> Result<(), Error> {
+        let change = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let capacity = format::capacity(&change)?.filter(|_| !self.must_resize).unwrap_or(self.capacity);
+        format::set_capacity(&change, capacity)?;
+        if let Some(text) = text {
+            format::append(&change, text)?;
         }
-        let verdict: String = change.pragma_query_value(None, "quick_check", |row| row.get(0))?;
-        if verdict != "ok" {
-            return Err(Error::Damaged("its pages do not fit together".into()));
-        }
-        let rows: Vec<(String, u32)> = change
-            .prepare("SELECT text, crc32 FROM texts ORDER BY position")?
-            .query_map([], |row| row.try_into())?
-            .collect::<Result<_, _>>()?;
-        if rows.iter().any(|(text, sum)| crc32fast::hash(text.as_bytes()) != *sum) {
-            return Err(Error::Damaged("a text does not match its checksum".into()));
-        }
+        format::trim(&change, capacity)?;
         change.commit()?;
-        Ok(rows.into_iter().map(|row| row.0).collect())
+        (self.capacity, self.must_resize) = (capacity, false);
+        Ok(())
     }
-}
 
-/// Creates the file if there is none. SQLite would take any database, and may write to one just by opening it.
-fn check_header(path: &Path) -> Result<(), Error> {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    match options.write(true).create_new(true).open(path) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-        created => return Ok(created.map(drop)?),
-    }
-    if !path.metadata()?.is_file() {
-        return Err(Error::Foreign);
-    }
-    let mut header = Vec::new();
-    File::open(path)?.take(100).read_to_end(&mut header)?;
-    if header.is_empty() {
-        return Ok(());
-    }
-    let field = |at: usize| header.get(at..)?.first_chunk::<4>().copied();
-    match field(60).map(u32::from_be_bytes) {
-        _ if !header.starts_with(b"SQLite format 3\0") || field(68) != Some(APPLICATION_ID) => Err(Error::Foreign),
-        Some(VERSION) => Ok(()),
-        Some(version @ VERSION..) => Err(Error::Newer(version)),
-        _ => Err(Error::Damaged("it has no version".into())),
+    /// Does `work` on a new connection, and again for as long as another process has the file locked.
+    fn connected<T>(&mut self, work: impl Fn(&mut Self, &mut Connection) -> Result<T, Error>) -> Result<T, Error> {
+        let deadline = Instant::now() + if self.is_locked_out { Duration::ZERO } else { PATIENCE };
+        loop {
+            let result = file::connect(&self.path).and_then(|mut connection| work(self, &mut connection));
+            self.is_locked_out = matches!(result, Err(Error::Locked));
+            if !self.is_locked_out || Instant::now() >= deadline || (self.is_cancelled)() {
+                return result;
+            }
+        }
     }
 }

@@ -34,7 +34,7 @@ pub struct TextIndex {
     bytes: Vec<u8>,
     /// For each byte that counts, the place before it with the same hash of each key.
     earlier: VecDeque<[u32; KEY_LENGTHS.len()]>,
-    /// The latest place for each hash.
+    /// The latest place for each hash. The tables grow with the text, so that a small index takes little memory.
     latest: [Vec<u32>; KEY_LENGTHS.len()],
     /// The number of the place after the last byte. It wraps around, which is harmless: every match is compared.
     end: u32,
@@ -44,8 +44,7 @@ pub struct TextIndex {
 impl TextIndex {
     /// It keeps the last `capacity` bytes, which must be fewer than 2³⁰.
     pub fn new(capacity: usize) -> Self {
-        let latest = KEY_LENGTHS.map(|_| vec![0; (capacity / 2).next_power_of_two()]);
-        Self { bytes: Vec::new(), earlier: VecDeque::new(), latest, end: FIRST_PLACE, capacity }
+        Self { bytes: Vec::new(), earlier: VecDeque::new(), latest: Default::default(), end: FIRST_PLACE, capacity }
     }
 
     pub fn text(&self) -> &[u8] {
@@ -53,7 +52,18 @@ impl TextIndex {
     }
 
     pub fn append(&mut self, text: &[u8]) {
-        for &byte in &text[text.len().saturating_sub(self.capacity)..] {
+        let text = &text[text.len().saturating_sub(self.capacity)..];
+        let (length, most_slots) = (self.earlier.len() + text.len(), (self.capacity / 2).next_power_of_two());
+        if self.latest[0].len() < length.min(most_slots) {
+            let (old, slots) = (self.text().to_vec(), (4 * length).next_power_of_two().min(most_slots));
+            *self = Self { latest: KEY_LENGTHS.map(|_| vec![0; slots]), ..Self::new(self.capacity) };
+            self.file(&old);
+        }
+        self.file(text);
+    }
+
+    fn file(&mut self, text: &[u8]) {
+        for &byte in text {
             if self.earlier.len() == self.capacity {
                 self.earlier.pop_front();
             }
@@ -74,6 +84,9 @@ impl TextIndex {
     /// Places that match the end of `tail` for two bytes or more. Under each key, the latest come first.
     pub fn find(&self, tail: &[u8]) -> Vec<Occurrence> {
         let (text, mut found) = (self.text(), Vec::<Occurrence>::new());
+        if text.is_empty() {
+            return found;
+        }
         for (key, &needed) in KEY_LENGTHS.iter().enumerate().filter(|&(_, &needed)| needed <= tail.len()) {
             let mut place = self.latest[key][self.slot(key, tail)];
             for _ in 0..VISITS {
