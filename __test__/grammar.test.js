@@ -25,6 +25,8 @@ const GRAMMARS = {
   "a JSON schema": (await (await llama()).createGrammarForJsonSchema(schema)).grammar,
   "counts and groups": 'root ::= ("ab" | [0-9]{2,4})+ x{1,} "."? # a comment\nx ::= (\n  " " [^a-y\\n]{3}\n)',
   "characters of several bytes": 'root ::= ([\\u4e00-\\u4e80] | "\\U0001F600" | [é-ü] "\\x41" . )*',
+  "endless repeats of what may be empty":
+    'root ::= ([k]*)* (ws item?)+ ("a"?){3,} x{0}\nitem ::= [0-9]+\nws ::= [ ]*\nx ::= "x"',
   "whole tokens": 'root ::= (<[500]> | <[501]>){2} "a" [a-c]+',
 };
 
@@ -59,7 +61,6 @@ const doubling = (next) =>
 test("a grammar that could not be followed to its end is refused", () => {
   for (const text of [
     'root ::= "a"{5,2}',
-    'root ::= ("a"?)*',
     'root ::= x root "a" | "b"\nx ::= "c"?',
     'root ::= "a"{99999999999999999999}',
     doubling((rule) => `${rule} "x" | ${rule} "y"`),

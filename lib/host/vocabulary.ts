@@ -9,10 +9,29 @@ export function vocabularySize(model: LlamaModel): number {
 }
 
 export function textsOf(model: LlamaModel): TokenTexts {
-  const {model: kind, tokens, token_type: types = []} = model.fileInfo.metadata.tokenizer.ggml;
-  // llama.cpp ends a text at a NUL too.
-  const joined = () => tokens.map((text) => (text.includes("\0") ? text.split("\0", 1)[0] : text)).join("\0");
-  const texts = all.get(model) ?? new native.TokenTexts(kind, joined(), new Uint8Array(types));
+  const texts = all.get(model) ?? read(model);
   all.set(model, texts);
   return texts;
+}
+
+function read({fileInfo}: LlamaModel): TokenTexts {
+  const {
+    model: kind,
+    pre: family,
+    tokens,
+    token_type = [],
+    merges = [],
+    scores = [],
+  } = fileInfo.metadata.tokenizer.ggml;
+  // llama.cpp ends a text at a NUL too.
+  const joined = (texts: readonly string[]) =>
+    texts.map((text) => (text.includes("\0") ? text.split("\0", 1)[0] : text)).join("\0");
+  const lists = {tokens: joined(tokens), merges: joined(merges)};
+  return new native.TokenTexts({
+    kind,
+    family,
+    ...lists,
+    types: new Uint8Array(token_type),
+    scores: new Float32Array(scores),
+  });
 }

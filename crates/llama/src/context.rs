@@ -126,6 +126,10 @@ impl Context {
         Ok(context)
     }
 
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
     pub fn can_shift(&self) -> bool {
         self.options.can_shift
     }

@@ -9,6 +9,7 @@ mod cache;
 mod context;
 mod error;
 mod guard;
+mod header;
 mod kind;
 mod library;
 mod model;
@@ -17,5 +18,6 @@ mod threads;
 
 pub use context::{Context, ContextOptions, Interrupt, Request};
 pub use error::{Error, Result};
+pub use header::Header;
 pub use library::{Capabilities, capabilities};
 pub use model::Model;

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::time::SystemTime;
 
 use foretoken_core::Token;
-use foretoken_core::vocabulary::{TokenType, Vocabulary};
+use foretoken_core::vocabulary::Vocabulary;
 use llama_cpp_2::model::LlamaModel;
 use llama_cpp_2::model::params::LlamaModelParams;
 use llama_cpp_sys_2 as sys;
@@ -26,7 +26,7 @@ pub struct Model {
     /// Each token's text and whether it ends an answer, and the other way round. Grammars fill them on first use.
     pieces: OnceLock<Vec<(Box<[u8]>, bool)>>,
     ids: OnceLock<HashMap<Box<[u8]>, Token>>,
-    vocabulary: OnceLock<Arc<Vocabulary>>,
+    vocabulary: Option<Arc<Vocabulary>>,
 }
 
 #[derive(Clone, Copy)]
@@ -86,24 +86,9 @@ impl Model {
         self.inner.n_vocab() as u32
     }
 
-    pub fn vocabulary(&self) -> Arc<Vocabulary> {
-        let read = || {
-            let all = self.inner.vocab();
-            let texts: Vec<_> =
-                all.tokens().map(|token| all.text(token).unwrap_or_default().to_string_lossy()).collect();
-            let type_of = |token| {
-                // SAFETY: the token is in range.
-                match unsafe { sys::llama_vocab_get_attr(self.vocabulary_ptr(), token) } {
-                    it if it & sys::LLAMA_TOKEN_ATTR_BYTE != 0 => TokenType::Byte,
-                    it if it & sys::LLAMA_TOKEN_ATTR_USER_DEFINED != 0 => TokenType::Added,
-                    it if it & sys::LLAMA_TOKEN_ATTR_NORMAL != 0 => TokenType::Normal,
-                    _ => TokenType::Control,
-                }
-            };
-            let kind = self.inner.meta_val_str("tokenizer.ggml.model").unwrap_or_default();
-            Arc::new(Vocabulary::new(&kind, texts.iter().zip(0..).map(|(text, token)| (&**text, type_of(token)))))
-        };
-        Arc::clone(self.vocabulary.get_or_init(read))
+    /// Absent if it was loaded without its weights.
+    pub fn vocabulary(&self) -> Option<Arc<Vocabulary>> {
+        self.vocabulary.clone()
     }
 
     /// Whether part of its state cannot be cut, only restored.
@@ -162,7 +147,8 @@ impl Model {
     }
 
     fn generates_text(&self) -> bool {
-        let pools = self.setting("pooling_type").is_some_and(|kind| kind != "0");
+        // 0 is none, and llama.cpp's own writer saves "unspecified" as -1.
+        let pools = self.setting("pooling_type").and_then(|kind| kind.parse::<i32>().ok()).is_some_and(|kind| kind > 0);
         // SAFETY: the model is loaded.
         !pools && unsafe { sys::llama_model_has_decoder(self.as_ptr()) && !sys::llama_model_has_encoder(self.as_ptr()) }
     }
@@ -184,9 +170,7 @@ impl Model {
         }
 
         let backend = backend()?;
-        if gpu_layers.is_some() {
-            check_kind(path)?;
-        }
+        let header = if gpu_layers.is_some() { check_kind(path)? } else { None };
         let gpu_layers = gpu_layers.unwrap_or(0);
         let params = configure(LlamaModelParams::default().with_n_gpu_layers(gpu_layers));
         let (inner, logged) = with_logged_error(|| LlamaModel::load_from_file(backend, path, &params));
@@ -198,7 +182,8 @@ impl Model {
                 Error::UnsupportedModel { path, cause }
             }
         })?;
-        let (context_creation, pieces, ids, vocabulary) = Default::default();
+        let (vocabulary, (context_creation, pieces, ids)) =
+            (header.map(|it| Arc::new(it.vocabulary())), Default::default());
         let model = Arc::new(Self { inner, path: path.into(), gpu_layers, context_creation, pieces, ids, vocabulary });
         *slot = Arc::downgrade(&model);
         Ok(model)

@@ -4,9 +4,10 @@
 //! table where they have nearly the same tokens, and otherwise through the text, which a [`Translation`] keeps.
 
 mod mapping;
+mod splitting;
 mod tokens;
 mod translation;
 
 pub use mapping::{Fit, Mapping};
-pub use tokens::{TokenType, Vocabulary};
+pub use tokens::{Rules, TokenType, Vocabulary};
 pub use translation::{Row, Translated, Translation};

@@ -1,14 +1,13 @@
 //! Tokens as bytes, and bytes as tokens.
 //!
-//! It needs only the texts of the tokens, which every model file has, so it also serves models that our llama.cpp
-//! cannot load. Text is split into words, whose bytes are merged in the order of the ids. That is not quite every
-//! tokenizer's rule, and need not be: a draft that is split wrongly is just refuted.
+//! It needs only what every model file says about its tokenizer, so it also serves models that our llama.cpp cannot
+//! load. Markers and added tokens are found first. The text between them is split into words, and each word's
+//! neighbouring pieces are merged, the pair with the best rank first, until no pair is a token.
 
-use std::sync::LazyLock;
-
-use regex::bytes::Regex;
+use aho_corasick::{AhoCorasick, MatchKind};
 use rustc_hash::FxHashMap;
 
+use super::splitting::Family;
 use crate::Token;
 
 /// A longer word is cut, since merging takes time with the square of its length.
@@ -37,27 +36,24 @@ impl TokenType {
     }
 }
 
-/// How a family of tokenizers splits a text into words.
-#[derive(Clone, Copy, PartialEq)]
-enum Splitting {
-    /// Letters, digits and signs apart. The last character of white space goes to the next word.
-    Gpt2,
-    /// The same, but line breaks end a word, and a sign may start a word of letters.
-    Llama3,
-    /// At spaces alone.
-    SentencePiece,
+/// What a GGUF file says about its tokenizer beside the tokens. Each part may be missing.
+#[derive(Default)]
+pub struct Rules<'a> {
+    /// `tokenizer.ggml.pre`, which names the way in which words are split.
+    pub family: Option<&'a str>,
+    /// The pairs that are merged, the first first, each with a space between its halves.
+    pub merges: Vec<&'a str>,
+    /// In place of those, a score for each token. The highest is merged first.
+    pub scores: Vec<f32>,
 }
 
-static WORDS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-    [
-        r"'(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|PART|\s+",
-        r"'(?:[stmd]|re|ve|ll)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|PART|\s*[\r\n]+|\s+",
-        r" ?\S+|PART|[\r\n\t]+| +",
-    ]
-    // A text may start or end with a part of a character.
-    .map(|words| format!("^(?:{})", words.replace("PART", r" ?(?-u:[\x80-\xff])+")))
-    .map(|words| Regex::new(&words).expect("a valid pattern"))
-});
+enum Splitting {
+    /// A byte-level tokenizer's patterns.
+    By(Family),
+    /// SentencePiece has no words. But no token reaches over two bytes that are neighbours in none, so the text can
+    /// be cut there. This says of each pair of bytes whether a token has it.
+    BetweenStrangers(Box<[[bool; 256]]>),
+}
 
 pub struct Vocabulary {
     bytes: Vec<u8>,
@@ -66,35 +62,72 @@ pub struct Vocabulary {
     is_marker: Vec<bool>,
     ids: FxHashMap<Box<[u8]>, Token>,
     markers: FxHashMap<Box<[u8]>, Token>,
+    /// Finds the markers and the added tokens in a text.
+    special: Option<AhoCorasick>,
+    /// The lower a token's rank, the sooner it is merged. An infinite one never is.
+    ranks: Vec<f32>,
     splitting: Splitting,
 }
 
 impl Vocabulary {
-    /// `kind` and the tokens are as in a GGUF file.
+    /// `kind` and the tokens are as in a GGUF file. Without [`Self::with_rules`], tokens are merged in the order of
+    /// their ids, and the way to split words is guessed.
     pub fn new<'a>(kind: &str, tokens: impl IntoIterator<Item = (&'a str, TokenType)>) -> Self {
-        let (bytes, is_marker, ids, markers) = Default::default();
-        let mut this = Self { bytes, starts: vec![0], is_marker, ids, markers, splitting: Splitting::SentencePiece };
+        let (mut bytes, mut starts, mut is_marker, mut special) = (Vec::new(), vec![0], Vec::new(), Vec::new());
+        let (mut ids, mut markers) = (FxHashMap::default(), FxHashMap::default());
         for ((text, token_type), id) in tokens.into_iter().zip(0..) {
-            let is_marker =
+            let marks =
                 token_type == TokenType::Control || (token_type == TokenType::Added && text.starts_with(['<', '[']));
             let spelled: Box<[u8]> = match token_type {
-                _ if is_marker => text.as_bytes().into(),
+                _ if marks => text.as_bytes().into(),
                 TokenType::Byte => {
                     text.get(3..5).and_then(|hex| u8::from_str_radix(hex, 16).ok()).into_iter().collect()
                 }
-                TokenType::Normal if kind == "gpt2" => text.chars().filter_map(byte_shown_as).collect(),
-                _ => text.replace('▁', " ").into_bytes().into(),
+                _ => spell(text, kind == "gpt2" && token_type == TokenType::Normal).into(),
             };
-            this.bytes.extend(&spelled);
-            this.starts.push(this.bytes.len() as u32);
-            this.is_marker.push(is_marker);
-            // A byte token comes before the normal one with its text, which is the one to use.
-            if is_marker { &mut this.markers } else { &mut this.ids }.insert(spelled, id);
+            bytes.extend(&spelled);
+            starts.push(bytes.len() as u32);
+            is_marker.push(marks);
+            if (marks || token_type == TokenType::Added) && !spelled.is_empty() {
+                special.push(spelled.clone());
+            }
+            let known = if marks { &mut markers } else { &mut ids }.entry(spelled).or_insert(id);
+            // A byte token is for what no other token spells, whichever of them comes first.
+            if token_type != TokenType::Byte {
+                *known = id;
+            }
         }
-        if kind == "gpt2" {
-            this.splitting = if this.id_of(b".\n").is_some() { Splitting::Llama3 } else { Splitting::Gpt2 };
+        let splitting = match kind {
+            "gpt2" if ids.contains_key(&b".\n"[..]) => Splitting::By(Family::Llama3),
+            "gpt2" => Splitting::By(Family::Gpt2),
+            _ => {
+                let mut are_neighbours = vec![[false; 256]; 256];
+                let pairs = ids.keys().flat_map(|text| text.windows(2));
+                pairs.for_each(|pair| are_neighbours[usize::from(pair[0])][usize::from(pair[1])] = true);
+                Splitting::BetweenStrangers(are_neighbours.into())
+            }
+        };
+        let special = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(special).ok();
+        let ranks = (0..is_marker.len()).map(|id| id as f32).collect();
+        Self { bytes, starts, is_marker, ids, markers, special, ranks, splitting }
+    }
+
+    pub fn with_rules(mut self, Rules { family, merges, scores }: Rules) -> Self {
+        let is_byte_level = matches!(self.splitting, Splitting::By(_));
+        if let Some(family) = Family::named(family.unwrap_or("default")).filter(|_| is_byte_level) {
+            self.splitting = Splitting::By(family);
         }
-        this
+        if !merges.is_empty() {
+            self.ranks.fill(f32::INFINITY);
+            for (rank, pair) in merges.into_iter().enumerate().rev() {
+                if let Some(token) = self.id_of(&spell(&pair.replacen(' ', "", 1), is_byte_level)) {
+                    self.ranks[token as usize] = rank as f32;
+                }
+            }
+        } else if scores.len() == self.size() {
+            self.ranks = scores.into_iter().map(|score| -score).collect();
+        }
+        self
     }
 
     pub fn size(&self) -> usize {
@@ -143,51 +176,53 @@ impl Vocabulary {
     /// The length of the first word and its tokens. A byte that no token spells is left out.
     pub(super) fn first_word(&self, text: &[u8]) -> (usize, Vec<Token>) {
         let text = &text[..text.len().min(LONGEST_WORD)];
-        let word = match (0..text.len()).find_map(|at| Some((at, self.marker_at(&text[at..])?))) {
-            Some((0, marker)) => return (self.text(marker).len(), vec![marker]),
-            Some((at, _)) => self.split(&text[..at]),
-            None => self.split(text),
+        let text = match self.special.as_ref().and_then(|special| special.find(text)) {
+            Some(found) if found.start() == 0 => {
+                let word = &text[..found.end()];
+                return (word.len(), self.marker(word).or_else(|| self.id_of(word)).into_iter().collect());
+            }
+            Some(found) => &text[..found.start()],
+            None => text,
         };
-        (word.len(), self.id_of(word).map_or_else(|| self.merge(word), |token| vec![token]))
-    }
-
-    fn marker_at(&self, text: &[u8]) -> Option<Token> {
-        let closing = match text[0] {
-            b'<' => b'>',
-            b'[' => b']',
-            _ => return None,
-        };
-        self.marker(&text[..=text.iter().position(|&byte| byte == closing)?])
-    }
-
-    fn split<'a>(&self, text: &'a [u8]) -> &'a [u8] {
-        let word = &text[..WORDS[self.splitting as usize].find(text).map_or(text.len(), |found| found.end())];
-        let lends_its_end = match (word, text.get(word.len())) {
-            ([] | [_], _) | (_, None) => false,
-            _ if !word.iter().all(u8::is_ascii_whitespace) => false,
-            // Where no token has a space before a digit, digits were split off first.
-            (_, Some(b'0'..=b'9')) if self.splitting == Splitting::Gpt2 => self.id_of(b" 1").is_some(),
-            ([.., b'\n' | b'\r'], _) => self.splitting == Splitting::Gpt2,
-            ([.., b'\t'], _) => self.splitting != Splitting::SentencePiece,
-            _ => true,
-        };
-        &word[..word.len() - usize::from(lends_its_end)]
+        match &self.splitting {
+            Splitting::By(family) => {
+                let word = family.first_word(text);
+                (word.len(), self.id_of(word).map_or_else(|| self.merge(word), |token| vec![token]))
+            }
+            Splitting::BetweenStrangers(are_neighbours) => {
+                let goes_on = |&left: &u8, &right: &u8| are_neighbours[usize::from(left)][usize::from(right)];
+                let word = text.chunk_by(goes_on).next().unwrap_or(text);
+                (word.len(), self.merge(word))
+            }
+        }
     }
 
     fn merge(&self, word: &[u8]) -> Vec<Token> {
         // SentencePiece starts from the characters that it knows, and the others from bytes.
-        let mut bounds = vec![0];
+        let (mut bounds, has_characters) = (vec![0], matches!(self.splitting, Splitting::BetweenStrangers(_)));
         while let Some(&at) = bounds.last().filter(|&&at| at < word.len()) {
             let character = word.get(at..at + (word[at].leading_ones() as usize).max(1));
-            let known = character.filter(|it| self.splitting == Splitting::SentencePiece && self.id_of(it).is_some());
-            bounds.push(at + known.map_or(1, <[u8]>::len));
+            bounds.push(at + character.filter(|it| has_characters && self.id_of(it).is_some()).map_or(1, <[u8]>::len));
         }
-        let joined = |bounds: &[usize], at: usize| Some((self.id_of(&word[bounds[at - 1]..bounds[at + 1]])?, at));
-        while let Some((_, at)) = (1..bounds.len() - 1).filter_map(|at| joined(&bounds, at)).min() {
+        // The rank of the token that the pieces before and after each bound would make.
+        let rank_at = |bounds: &[usize], at: usize| {
+            let joined = (at > 0 && at + 1 < bounds.len()).then(|| self.id_of(&word[bounds[at - 1]..bounds[at + 1]]));
+            joined.flatten().map_or(f32::INFINITY, |token| self.ranks[token as usize])
+        };
+        let mut ranks: Vec<f32> = (0..bounds.len()).map(|at| rank_at(&bounds, at)).collect();
+        while let Some(at) =
+            (0..ranks.len()).filter(|&at| ranks[at] < f32::INFINITY).min_by(|&a, &b| ranks[a].total_cmp(&ranks[b]))
+        {
             bounds.remove(at);
+            ranks.remove(at);
+            (ranks[at - 1], ranks[at]) = (rank_at(&bounds, at - 1), rank_at(&bounds, at));
         }
         bounds.windows(2).filter_map(|pair| self.id_of(&word[pair[0]..pair[1]])).collect()
     }
+}
+
+fn spell(text: &str, is_byte_level: bool) -> Vec<u8> {
+    if is_byte_level { text.chars().filter_map(byte_shown_as).collect() } else { text.replace('▁', " ").into_bytes() }
 }
 
 /// A byte-level tokenizer shows each printable byte as itself, and the other 68 as the characters from U+0100 on.

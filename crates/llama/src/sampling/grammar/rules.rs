@@ -44,18 +44,7 @@ impl Rules {
     /// Refuses a rule that is missing, or that can come back to itself without reading any text.
     pub fn check(&self) -> Result<(), String> {
         let visits = &mut vec![None; self.rules.len()];
-        (0..self.rules.len()).try_for_each(|rule| self.can_be_empty(rule, visits).map(drop))?;
-        for element in &self.elements {
-            if let &Element::Repeat { rule, max: None, .. } = element
-                && self.can_be_empty(rule, visits)?
-            {
-                return Err(format!(
-                    "the rule {:?} repeats without end something that can be empty",
-                    self.rules[rule].0
-                ));
-            }
-        }
-        Ok(())
+        (0..self.rules.len()).try_for_each(|rule| self.can_be_empty(rule, visits).map(drop))
     }
 
     fn can_be_empty(&self, rule: usize, visits: &mut [Option<Visit>]) -> Result<bool, String> {
@@ -74,6 +63,7 @@ impl Rules {
             for element in &self.elements[start..] {
                 let goes_on = match *element {
                     Element::Rule(inner) => deeper(|| self.can_be_empty(inner, visits))?,
+                    Element::Repeat { max: Some(0), .. } => true,
                     Element::Repeat { rule: inner, min, .. } => {
                         deeper(|| self.can_be_empty(inner, visits))? || min == 0
                     }
