@@ -32,8 +32,11 @@ export declare class NativeChain {
 export declare class NativeDraftContext {
   constructor()
   load(options: LoadOptions, onProgress: (fraction: number) => void): Promise<LoadedModel>
-  /** Evaluates a few tokens, takes some back and, if asked, cuts some out of the middle: all that drafting does. */
-  exercise(shifts: boolean): void
+  /**
+   * For a trial: evaluates made-up texts together, each a slot, a length and the drafted tokens at its end.
+   * With `shifts`, their second token is cut out of the cache first.
+   */
+  exercise(texts: Array<[number, number, number]>, shifts: boolean): void
   /** Cancels a load, and resolves when the memory is free. */
   dispose(): Promise<void>
 }
@@ -41,8 +44,10 @@ export declare class NativeDraftContext {
 /** It ends when it and all its sequences and models have been collected. */
 export declare class NativeEngine {
   constructor(info?: TargetInfo | undefined | null, texts?: TokenTexts | undefined | null)
-  /** The model runs in `context`, or else through `listener`. Rejects if its tokens cannot become the target's. */
-  addModel(info: ModelInfo, texts: TokenTexts, context: NativeDraftContext | undefined, listener: (question: Question, responder: Responder) => void): Promise<NativeModel>
+  /** The model runs in a context of ours, or has these texts and runs through `listener`. Rejects if its tokens cannot become the target's. */
+  addModel(info: ModelInfo, model: NativeDraftContext | TokenTexts, listener: (question: Question, responder: Responder) => void): Promise<NativeModel>
+  /** Frees what it holds for draft models, which may outlive the target. */
+  removeModels(): void
   /** `sampler` is copied as it is now. */
   open(config: EngineConfig, listener: (question: Question, responder: Responder) => void, sampler?: NativeChain, memory?: NativeMemory): NativeSequence
   /** Has a reply for each member, or none at all when the thread ends. */
@@ -63,6 +68,8 @@ export declare class NativeKernels {
   constructor(context: object, model: object, batchSize: number, sequences: number)
   /** Only for the moment before the context decodes a batch. */
   prepare(isOn: boolean): void
+  /** An operation of the model that may round by the batch, if one has been met. */
+  get inexactOperation(): string | null
   /**
    * The top token and its probability after a token of the latest batch. Only for one that has logits, and only
    * between batches.
@@ -73,8 +80,8 @@ export declare class NativeKernels {
 }
 
 export declare class NativeMemory {
-  constructor(bytes: number, path?: string | undefined | null)
-  open(): Promise<void>
+  /** The bytes that it keeps. */
+  get capacity(): number
   add(text: string): Promise<void>
   clear(): Promise<void>
   close(): Promise<void>
@@ -83,6 +90,8 @@ export declare class NativeMemory {
 /** A draft model's place in an engine. */
 export declare class NativeModel {
   get fit(): 'same' | 'near' | 'text'
+  /** Takes it out of the engine, and frees the tables between its tokens and the target's. */
+  close(): void
 }
 
 /** A predictor's place in an engine. */
@@ -118,8 +127,8 @@ export declare class Responder {
 
 /** The first use indexes it, which is never on the JavaScript thread. */
 export declare class TokenTexts {
-  /** The texts are separated by NUL: one string crosses much faster than 150,000. */
-  constructor(kind: string, texts: string, types: Uint8Array)
+  /** The tokens and the merges are separated by NUL: one string crosses much faster than 150,000. */
+  constructor(tokenizer: Tokenizer)
 }
 
 export interface Applied {
@@ -144,6 +153,9 @@ export interface Columns {
   selected?: number
   sorted: boolean
 }
+
+/** The cores that the process may use. Node.js 20's own count ignores a container's quota. */
+export declare function cores(): number
 
 export interface DraftedToken {
   token: number
@@ -211,7 +223,6 @@ export interface LoadedModel {
   parameters: number
   bytes: number
   canShift: boolean
-  texts: TokenTexts
 }
 
 export interface LoadOptions {
@@ -235,6 +246,9 @@ export interface ModelInfo {
   /** Whether its caches are ours, and not the user's. */
   isPrivate: boolean
 }
+
+/** Without `bytes`, a file keeps its own size. */
+export declare function openMemory(path?: string | undefined | null, bytes?: number | undefined | null): Promise<NativeMemory>
 
 export type PassDemand =
   | { kind: 'Everything' }
@@ -326,6 +340,16 @@ export interface TargetInfo {
   cores: number
   endTokens: Array<number>
   isRecurrent: boolean
+}
+
+/** What a GGUF file has under `tokenizer.ggml`. */
+export interface Tokenizer {
+  kind: string
+  family?: string
+  tokens: string
+  types: Uint8Array
+  merges: string
+  scores: Float32Array
 }
 
 export type VocabularyStage =

@@ -780,7 +780,7 @@ if (
   }
 }
 
-const { NativeChain, NativeDraftContext, NativeEngine, NativeKernels, NativeMemory, NativeModel, NativeSequence, NativeVocabulary, Responder, TokenTexts, buildInfo, draftSources, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
+const { NativeChain, NativeDraftContext, NativeEngine, NativeKernels, NativeMemory, NativeModel, NativeSequence, NativeVocabulary, Responder, TokenTexts, buildInfo, cores, draftSources, openMemory, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
 export { NativeChain }
 export { NativeDraftContext }
 export { NativeEngine }
@@ -792,7 +792,9 @@ export { NativeVocabulary }
 export { Responder }
 export { TokenTexts }
 export { buildInfo }
+export { cores }
 export { draftSources }
+export { openMemory }
 export { shutDown }
 export { shutDownWithThread }
 export { startLogging }

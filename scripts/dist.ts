@@ -7,7 +7,7 @@ import {root} from "./places.js";
 import {run} from "./run.js";
 
 const PROGRAMS = ["index", "cli/main", "draft/trial-child"];
-const IMPORTED_BY_TESTS = ["host/kernels", "host/grammar", "bench/prompts", "bench/summary"];
+const IMPORTED_BY_TESTS = ["host/kernels", "host/grammar", "bench/prompts", "bench/summary", "cli/advice"];
 
 const outdir = join(root, "dist");
 rmSync(outdir, {recursive: true, force: true});

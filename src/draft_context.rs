@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use foretoken_core::vocabulary::Vocabulary;
 use foretoken_llama::{Capabilities, Context, ContextOptions, Model, Request, Result};
 use napi::bindgen_prelude::Object;
 use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
@@ -12,7 +13,6 @@ use napi_derive::napi;
 use crate::error::{cancelled, coded};
 use crate::promise::Settler;
 use crate::runtime::Scope;
-use crate::token_texts::TokenTexts;
 
 #[napi(object)]
 pub struct LoadOptions {
@@ -34,7 +34,6 @@ pub struct LoadedModel {
     pub parameters: f64,
     pub bytes: f64,
     pub can_shift: bool,
-    pub texts: TokenTexts,
 }
 
 #[napi(object)]
@@ -58,6 +57,10 @@ pub struct SharedContext(Arc<Mutex<Option<Context>>>);
 impl SharedContext {
     pub fn lock(&self) -> MutexGuard<'_, Option<Context>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn vocabulary(&self) -> crate::error::Result<Arc<Vocabulary>> {
+        self.lock().as_ref().and_then(|context| context.model().vocabulary()).ok_or_else(cancelled)
     }
 }
 
@@ -109,20 +112,22 @@ impl NativeDraftContext {
         Ok(promise)
     }
 
-    /// Evaluates a few tokens, takes some back and, if asked, cuts some out of the middle: all that drafting does.
+    /// For a trial: evaluates made-up texts together, each a slot, a length and the drafted tokens at its end.
+    /// With `shifts`, their second token is cut out of the cache first.
     #[napi]
-    pub fn exercise(&self, shifts: bool) -> crate::error::Result<()> {
+    pub fn exercise(&self, texts: Vec<(u32, u32, u32)>, shifts: bool) -> crate::error::Result<()> {
+        let request = |(slot, length, drafted): (u32, u32, u32)| Request {
+            slot: slot as usize,
+            tokens: vec![0; length as usize],
+            real: length.saturating_sub(drafted) as usize,
+            outputs: drafted.max(1) as usize,
+            erased: Vec::from_iter(shifts.then_some(1..2)),
+            ..Request::default()
+        };
         let mut slot = self.context.lock();
         let context = slot.as_mut().ok_or_else(cancelled)?;
-        let mut evaluate = |tokens: &[u32], outputs, erased| {
-            let request = Request { tokens: tokens.into(), real: 4, outputs, erased, ..Request::default() };
-            context.evaluate(&[request], &|| false).map(drop).map_err(coded)
-        };
-        if shifts {
-            return evaluate(&[0, 2, 3, 4, 9], 1, vec![const { 1..2 }]);
-        }
-        evaluate(&[0, 1, 2, 3, 5, 6], 3, Vec::new())?;
-        evaluate(&[0, 1, 2, 3, 4], 1, Vec::new())
+        context.threads = foretoken_hook::cores().min(2) as u32;
+        context.evaluate(&Vec::from_iter(texts.into_iter().map(request)), &|| false).map(drop).map_err(coded)
     }
 
     /// Cancels a load, and resolves when the memory is free.
@@ -143,15 +148,13 @@ fn load(options: &LoadOptions, on_progress: impl FnMut(f32) -> bool + 'static) -
     let model = Model::load(Path::new(&options.path), options.gpu_layers, on_progress)?;
     let size = options.context_size.min(model.train_context_size().max(2));
     let LoadOptions { slots, batch_size, can_shift, .. } = *options;
-    let (context, vocabulary) =
-        (Context::new(model.clone(), ContextOptions { slots, size, batch_size, can_shift })?, model.vocabulary());
+    let context = Context::new(model.clone(), ContextOptions { slots, size, batch_size, can_shift })?;
     let description = LoadedModel {
         context_size: size,
         gpu_layers: model.gpu_layers(),
         parameters: model.parameter_count() as f64,
         bytes: model.byte_count() as f64,
         can_shift: context.can_shift(),
-        texts: TokenTexts::lazy(Box::new(|| vocabulary)),
     };
     Ok((context, description))
 }

@@ -5,6 +5,7 @@ import {type Setup, tokensPerSecond} from "../bench/measure.js";
 import {geometricMean} from "../bench/summary.js";
 import {figure} from "../bench/table.js";
 import {messageOf} from "../errors.js";
+import {advice} from "./advice.js";
 import {MODEL_HELP, MODEL_OPTIONS, MODELS_NOTE} from "./arguments.js";
 import {checkDraft, loadTarget, locate} from "./models.js";
 import {oneLine, printable, withProgress} from "./terminal.js";
@@ -12,8 +13,6 @@ import {oneLine, printable, withProgress} from "./terminal.js";
 const PROMPTS = ["Explain how a bicycle's gears work.", "Write a Python function that counts the words in a file."];
 /** For each answer. With three arms and two prompts, it leaves a quarter of the minute for loading. */
 const TIME_LIMIT_MS = 7500;
-/** A smaller gain could be noise, and is not worth the model's memory. */
-const WORTHWHILE = 1.05;
 
 const FITS = {
   same: "has the same vocabulary",
@@ -46,7 +45,7 @@ export async function run(args: string[]): Promise<void> {
   const [targetPath = "", ...draftPaths] = paths;
   const model = await loadTarget(targetPath, values);
 
-  const drafts: Entrant[] = [];
+  const drafts: (Entrant & {draftPath: string})[] = [];
   for (const draftPath of new Set(draftPaths)) {
     const name = draftPaths.some((other) => other !== draftPath && basename(other) === basename(draftPath))
       ? draftPath
@@ -65,27 +64,18 @@ export async function run(args: string[]): Promise<void> {
   const entrants = [...drafts, withoutModel, plain];
   const setup = {model, contextSize: 512, promptOptions: {maxTokens: 64}, timeLimitMs: TIME_LIMIT_MS};
   const isTimed = await withProgress("Timing", (report) => time(setup, entrants, report));
-  const speed = ({speeds}: Entrant) => geometricMean(speeds);
   const ranked = entrants.toSorted((a, b) => speed(b) - speed(a));
-  const bar = WORTHWHILE * Math.max(speed(withoutModel), speed(plain));
-  const winner = ranked.find((entrant) => isTimed && entrant.draftPath !== undefined && speed(entrant) >= bar);
-
   const width = Math.max(...entrants.map(({name}) => name.length));
   const line = (entrant: Entrant, index: number) =>
     `  ${index + 1}. ${oneLine(entrant.name).padEnd(width)} ${figure(speed(entrant), 1).padStart(7)} tokens/s  ${figure(speed(entrant) / speed(plain), 2, "×")}`;
-  const verdict = winner
-    ? `${oneLine(winner.name)} pays on this machine. Use:`
-    : "No draft model pays on this machine. Use:";
-  const tooSlow = "The target gives too few tokens in a minute to tell: try foretoken bench. Until then, use:";
-  const options = winner ? `, {\n    draftModelPath: ${JSON.stringify(winner.draftPath)},\n  }` : "";
-  console.log(
-    printable(`\n${isTimed ? `${ranked.map(line).join("\n")}\n\n${verdict}` : tooSlow}
+  const ranking = isTimed ? `${ranked.map(line).join("\n")}\n\n` : "";
+  const speeds = {plain: speed(plain), withoutModel: speed(withoutModel)};
+  const best = drafts.map((draft) => ({...draft, speed: speed(draft)})).toSorted((a, b) => b.speed - a.speed)[0];
+  console.log(printable(`\n${ranking}${advice(isTimed ? {...speeds, best} : undefined)}`));
+}
 
-  import {createSpeculativeSequence} from "foretoken";
-
-  const contextSequence = await createSpeculativeSequence(context${options});
-  const session = new LlamaChatSession({contextSequence});`),
-  );
+function speed({speeds}: Entrant): number {
+  return geometricMean(speeds);
 }
 
 /** Returns whether every answer was long enough to time. */

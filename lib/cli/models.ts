@@ -1,10 +1,10 @@
 import {stat} from "node:fs/promises";
-import {availableParallelism} from "node:os";
 import {basename} from "node:path";
 import {getLlama, LlamaLogLevel, type LlamaModel} from "node-llama-cpp";
 import {messageOf} from "../errors.js";
 import {enableSpeculation, type PredictorStats} from "../index.js";
 import {absolutePath, download, isModelUri} from "../model-uri.js";
+import {native} from "../native.js";
 import {numeric} from "./arguments.js";
 import {withProgress} from "./terminal.js";
 
@@ -23,11 +23,13 @@ export async function loadTarget(
   options: {threads?: string | undefined; cpu?: boolean | undefined},
 ): Promise<LlamaModel> {
   const threads = numeric("threads", options.threads, 0, 512);
-  const llama = await getLlama({gpu: options.cpu ? false : "auto", logLevel: LlamaLogLevel.disabled});
+  // The host's only build for Apple silicon is the one with Metal. Asking for another would have it compile llama.cpp.
+  const hasCpuBuild = process.platform !== "darwin" || process.arch !== "arm64";
+  const llama = await getLlama({gpu: options.cpu && hasCpuBuild ? false : "auto", logLevel: LlamaLogLevel.disabled});
   // The host's default is at least 4, which crawls on fewer cores.
-  llama.maxThreads = threads || Math.min(llama.cpuMathCores, availableParallelism());
+  llama.maxThreads = threads || Math.min(llama.cpuMathCores, native.cores());
   return withProgress(`Loading ${basename(modelPath)}`, (onLoadProgress) =>
-    llama.loadModel({modelPath, onLoadProgress}),
+    llama.loadModel({modelPath, onLoadProgress, ...(options.cpu && {gpuLayers: 0})}),
   ).catch((cause: unknown) => {
     throw new Error(`Cannot load ${modelPath}: ${messageOf(cause)}`, {cause});
   });

@@ -5,6 +5,7 @@ import type {NativeEngine, NativeModel, Question, Responder, Response} from "../
 import {messageOf} from "../errors.js";
 import {ContextKernels} from "../host/kernels.js";
 import {threadLimit} from "../host/threads.js";
+import {textsOf} from "../host/vocabulary.js";
 import {native} from "../native.js";
 import type {Backend} from "./backend.js";
 import {evaluateOnHost} from "./host-evaluate.js";
@@ -19,13 +20,14 @@ export function modelIn(engine: NativeEngine, backend: Backend, llama: Llama): P
   return model;
 }
 
-function add(engine: NativeEngine, backend: Backend, llama: Llama): Promise<NativeModel> {
+async function add(engine: NativeEngine, backend: Backend, llama: Llama): Promise<NativeModel> {
   const lease = backend.name === "host" ? ContextKernels.of(backend.sequences[0].context).join("either") : undefined;
   const kernels = lease?.arithmetic.kernels ?? native.buildInfo().kernels ?? "host";
   lease?.release();
   const placement = {...backend.placement, kernels, threads: Math.min(backend.placement.threads, threadLimit(llama))};
-  const context = backend.name === "native" ? backend.context : undefined;
-  return engine.addModel({...backend, placement}, backend.texts, context, listenerFor(new WeakRef(backend), serve));
+  const model = backend.name === "native" ? backend.context : textsOf(backend.sequences[0].model);
+  const listener = listenerFor(new WeakRef(backend), serve);
+  return backend.places.add(await engine.addModel({...backend, placement}, model, listener));
 }
 
 async function serve(backend: Backend, question: Question): Promise<Response> {

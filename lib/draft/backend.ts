@@ -1,14 +1,14 @@
 import type {LlamaContextSequence} from "node-llama-cpp";
-import type {ModelInfo, NativeDraftContext, PlacementInfo, TokenTexts} from "../../index.js";
+import type {ModelInfo, NativeDraftContext, PlacementInfo} from "../../index.js";
 import {deviceOf, placementOf} from "../host/device.js";
-import {textsOf} from "../host/vocabulary.js";
+import {Places} from "./places.js";
 
 /** A draft model that is ready to run, in foretoken's llama.cpp or on sequences of the host. */
 export type Backend = (
-  | {name: "native"; context: NativeDraftContext}
+  | {name: "native"; context: NativeDraftContext; dispose(): Promise<void>}
   | {name: "host"; sequences: [LlamaContextSequence, ...LlamaContextSequence[]]}
 ) &
-  Omit<ModelInfo, "placement"> & {device: string; placement: Omit<PlacementInfo, "kernels">; texts: TokenTexts};
+  Omit<ModelInfo, "placement"> & {device: string; placement: Omit<PlacementInfo, "kernels">; places: Places};
 
 /** What a load tells and can be told. */
 export interface LoadControls {
@@ -31,12 +31,14 @@ export interface LoadOptions extends LoadControls {
 export function hostBackend(sequences: [LlamaContextSequence, ...LlamaContextSequence[]], isPrivate: boolean): Backend {
   const [{context, model, needsCheckpoints}] = sequences;
   const hasAxes = "dimension_sections" in (model.fileInfo.architectureMetadata.rope ?? {});
+  const places = new Places();
+  context.onDispose.createOnceListener(() => places.close());
   return {
     name: "host",
     sequences,
     device: deviceOf(model).device,
     placement: placementOf(context),
-    texts: textsOf(model),
+    places,
     slots: sequences.length,
     // The host shifts the context rather than fill its last place.
     capacity: context.contextSize - 1,

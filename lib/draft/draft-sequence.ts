@@ -1,4 +1,3 @@
-import {availableParallelism} from "node:os";
 import type {Llama, LlamaModel} from "node-llama-cpp";
 import {checkInteger, checkLoadOptions, MOST_STATE_TOKENS} from "../checks.js";
 import {disposedError, hasCode} from "../errors.js";
@@ -9,7 +8,6 @@ import {checkOptions} from "../options.js";
 import type {Backend, LoadControls, LoadOptions} from "./backend.js";
 import {loadOnHost} from "./host-load.js";
 import {loadNative} from "./native-load.js";
-import {tryFile} from "./trial.js";
 
 const ALL_LAYERS = 999;
 const MOST_THREADS = 512;
@@ -82,7 +80,7 @@ export class DraftSequence {
       slots: slots ?? 1,
       isPrivate: slots !== undefined,
       contextSize: checkInteger("contextSize", contextSize, 2, MOST_STATE_TOKENS),
-      threads: Math.min(checkInteger("threads", threads ?? 8, 0, MOST_THREADS) || MOST_THREADS, availableParallelism()),
+      threads: Math.min(checkInteger("threads", threads ?? 8, 0, MOST_THREADS) || MOST_THREADS, native.cores()),
     };
     const layers = gpuLayers === undefined ? undefined : checkInteger("gpuLayers", gpuLayers);
     const path = isModelUri(modelPath) ? await download(modelPath, signal) : absolutePath("modelPath", modelPath);
@@ -140,7 +138,6 @@ export class DraftSequence {
 
   async #moveTo(llama: Llama, layers: number | "max", controls: LoadControls): Promise<Backend> {
     const release = this.#release;
-    if (!this.#backend) await tryFile(this.modelPath, {name: "host", gpu: llama.gpu}, controls.signal);
     const canStayNative = this.#backend !== undefined && native.buildInfo().gpu === llama.gpu;
     // The host says why a model does not fit, so it gets the last word.
     let backend: Backend | undefined = canStayNative
@@ -154,7 +151,7 @@ export class DraftSequence {
 
   async #loadNative(changes: Partial<LoadOptions>, layers: number): Promise<Backend> {
     const backend = await loadNative({...this.#options, ...changes}, layers);
-    this.#release = () => backend.context.dispose();
+    this.#release = backend.dispose;
     return (this.#backend = backend);
   }
 }

@@ -3,6 +3,7 @@
 import {InsufficientMemoryError, type Llama, type LlamaModel} from "node-llama-cpp";
 import {codedError, messageOf} from "../errors.js";
 import {type Backend, hostBackend, type LoadOptions} from "./backend.js";
+import {tryFile} from "./trial.js";
 
 /** As many as foretoken's own llama.cpp keeps. */
 const CHECKPOINTS = {max: 4};
@@ -17,6 +18,7 @@ export async function loadOnHost(
   gpuLayers: number | "max",
 ): Promise<{backend: Backend; release(): Promise<void>}> {
   const {path, slots, contextSize, threads, isPrivate, signal, onLoadProgress} = options;
+  await tryFile(path, {name: "host", gpu: llama.gpu, gpuLayers, slots}, signal);
   const models = shared.get(llama) ?? new Map<string, {model: Promise<LlamaModel>; users: number}>();
   const key = `${gpuLayers} ${path}`;
   const isFirst = !models.has(key);

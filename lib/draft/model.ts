@@ -36,10 +36,15 @@ export class DraftModel {
     if (isHostSequence(sequence)) backendOfHostSequence(sequence).catch(() => {});
   }
 
+  /** Whether its sequence is disposed, or has left for a GPU. */
+  get isGone(): boolean {
+    return this.sequence.disposed || this.attached?.backend.places.isClosed === true;
+  }
+
   /** Gives the engine's sequence this model, unless it has gone on to another target meanwhile. */
   async attach(engine: NativeEngine, user: NativeSequence, target: LlamaContextSequence): Promise<void> {
     this.detach();
-    this.#target = target;
+    [this.#target, this.attached] = [target, undefined];
     user.expectModel();
     let model: NativeModel | undefined;
     try {
@@ -81,7 +86,7 @@ export class DraftModel {
 
   /** Tells the engine how the options stand now, or only their priority. Returns what has gone wrong, if anything. */
   refresh(user: NativeSequence, willSample: boolean): string | undefined {
-    if (this.sequence.disposed) {
+    if (this.isGone) {
       user.setModel(undefined);
       return "The draft model failed: its sequence is disposed";
     }

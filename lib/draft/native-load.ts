@@ -1,5 +1,6 @@
 import {native} from "../native.js";
 import type {Backend, LoadOptions} from "./backend.js";
+import {Places} from "./places.js";
 import {tryFile} from "./trial.js";
 
 /** Larger batches are no faster on a CPU, need more memory, and keep other drafts waiting for longer. */
@@ -11,7 +12,7 @@ export async function loadNative(
   gpuLayers: number,
 ): Promise<Backend & {name: "native"}> {
   signal?.throwIfAborted();
-  const {canShift} = await tryFile(options.path, {name: "native", gpuLayers}, signal);
+  const {canShift} = await tryFile(options.path, {name: "native", gpuLayers, slots: options.slots}, signal);
   signal?.throwIfAborted();
   const context = new native.NativeDraftContext();
   const failure = new AbortController();
@@ -36,6 +37,7 @@ export async function loadNative(
     failure.signal.throwIfAborted();
     signal?.throwIfAborted();
     const gpu = loaded.gpuLayers > 0 && native.buildInfo().gpu;
+    const places = new Places();
     return {
       name: "native",
       context,
@@ -47,7 +49,8 @@ export async function loadNative(
         parameters: loaded.parameters,
         bytes: loaded.bytes,
       },
-      texts: loaded.texts,
+      places,
+      dispose: () => (places.close(), context.dispose()),
       slots: options.slots,
       capacity: loaded.contextSize,
       batchSize: Math.min(BATCH_SIZE, loaded.contextSize),

@@ -3,6 +3,7 @@
 import type {LlamaContext} from "node-llama-cpp";
 import {disposedError} from "../errors.js";
 import {deviceOf} from "../host/device.js";
+import {atEndOf} from "../host/disposal.js";
 import {threadsOf} from "../host/threads.js";
 import {absolutePath, isModelUri} from "../model-uri.js";
 import {unlessAborted} from "../promises.js";
@@ -18,7 +19,7 @@ export interface SharedDraft {
   release(): Promise<void>;
 }
 
-const loaded = new WeakMap<LlamaContext, Map<string, {draft: Promise<DraftSequence>; users: number}>>();
+const loaded = new WeakMap<LlamaContext, Map<string, {draft: Promise<SharedDraft>; users: number}>>();
 
 export async function sharedDraft(
   context: LlamaContext,
@@ -26,29 +27,29 @@ export async function sharedDraft(
   controls: LoadControls,
 ): Promise<SharedDraft> {
   const modelPath = isModelUri(location) ? location : absolutePath("draftModelPath", location);
-  const drafts = loaded.get(context) ?? new Map<string, {draft: Promise<DraftSequence>; users: number}>();
+  const drafts = loaded.get(context) ?? new Map<string, {draft: Promise<SharedDraft>; users: number}>();
   const known = drafts.get(modelPath);
   const entry = known ?? {draft: load(context, modelPath, controls), users: 0};
   loaded.set(context, drafts.set(modelPath, entry));
   if (!known) entry.draft.catch(() => drafts.delete(modelPath));
 
   // A load that another caller has cancelled, or that has failed, is tried again.
-  const draftSequence = await (known
+  const draft = await (known
     ? unlessAborted(
         entry.draft.catch(() => {}),
         controls.signal,
       )
     : entry.draft);
-  if (!draftSequence || draftSequence.disposed) {
+  if (!draft || draft.draftSequence.disposed) {
     if (drafts.get(modelPath) === entry) drafts.delete(modelPath);
     return sharedDraft(context, modelPath, controls);
   }
   if (known) controls.onLoadProgress?.(1);
   entry.users++;
-  return {draftSequence, release: async () => (--entry.users === 0 ? draftSequence.dispose() : undefined)};
+  return {...draft, release: async () => (--entry.users === 0 ? draft.release() : undefined)};
 }
 
-async function load(context: LlamaContext, modelPath: string, controls: LoadControls): Promise<DraftSequence> {
+async function load(context: LlamaContext, modelPath: string, controls: LoadControls): Promise<SharedDraft> {
   const [contextSize, threads] = [Math.min(context.contextSize, LONGEST_DRAFT_CONTEXT), threadsOf(context)];
   const setup = {
     slots: context.totalSequences,
@@ -59,8 +60,7 @@ async function load(context: LlamaContext, modelPath: string, controls: LoadCont
   try {
     if (!context.disposed) await draft.backendFor(context.model, controls);
     if (context.disposed) throw disposedError("context");
-    context.onDispose.createOnceListener(() => void draft.dispose());
-    return draft;
+    return {draftSequence: draft, release: atEndOf(context, () => draft.dispose())};
   } catch (error) {
     await draft.dispose();
     throw error;

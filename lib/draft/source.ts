@@ -53,11 +53,12 @@ async function mirror(context: LlamaContext): Promise<Backend | undefined> {
   try {
     const options = {path, slots, contextSize, threads: threadsOf(context), isPrivate: true};
     const backend = await loadNative({...options, signal: disposal.signal}, 0);
-    disposal.signal.addEventListener("abort", () => void backend.context.dispose());
+    disposal.signal.addEventListener("abort", () => void backend.dispose());
     return backend;
   } catch (error) {
     if (hasCode(error, "ERR_BAD_MODEL_FILE") && existsSync(path)) throw error;
-    if (hasCode(error, "ERR_UNSUPPORTED_MODEL")) await tryFile(path, {name: "host", gpu: false});
+    if (hasCode(error, "ERR_UNSUPPORTED_MODEL"))
+      await tryFile(path, {name: "host", gpu: model.llama.gpu, gpuLayers: 0, slots});
     return void log("debug", `Drafting on the sequence of node-llama-cpp. ${messageOf(error)}`);
   }
 }

@@ -1,59 +1,78 @@
 // llama.cpp ends the process over many a flaw in a model file, and no list of checks covers them all. So a child
-// process tries each file first.
+// process tries each file first, in the way in which it will be used.
 
-import {fork} from "node:child_process";
 import {stat} from "node:fs/promises";
 import type {Llama} from "node-llama-cpp";
-import {codedError} from "../errors.js";
-import {log} from "../logger.js";
-import {inPackage} from "../package.js";
+import {type Ending, runChild} from "../child/start.js";
+import {codedError, messageOf} from "../errors.js";
+import {warnVisibly} from "../logger.js";
 import {unlessAborted} from "../promises.js";
 
 /** The child's time: this much, and more for a disk that reads 10 MB a second. */
 const PATIENCE_MS = 30_000;
 const SLOWEST_BYTES_PER_MS = 10_000;
+/** A trial that a signal from outside has ended says nothing about the file, so it is made up to this many times. */
+const ATTEMPTS = 2;
+/** Enough for a batch in which a slot between two others is idle. */
+const MOST_SLOTS = 3;
 
-/** Which llama.cpp is to run the file. */
-export type Runner = {name: "native"; gpuLayers: number} | {name: "host"; gpu: Llama["gpu"]};
+/** Which llama.cpp is to run the file, and for how many sequences. */
+export type Runner = {slots: number} & (
+  | {name: "native"; gpuLayers: number}
+  | {name: "host"; gpu: Llama["gpu"]; gpuLayers: number | "max"}
+);
 
-/** How far the child came. It ends with `done` after an ordinary error too, which the real load will meet again. */
-export type Stage = "started" | "evaluated" | "done";
+/**
+ * What the child is about to try, in this order: one sequence, several in one batch, and moving tokens in the cache. It
+ * comes to `done` after an ordinary error too, which the real load will meet again.
+ */
+export type Stage = "alone" | "together" | "shifting" | "done";
 
-/** The last stage for each file that was tried. `undefined` if the child could not start. */
-const trials = new Map<string, Promise<Stage | undefined>>();
+interface Verdict {
+  /** Whether its cache can be shifted without ending the process. */
+  canShift: boolean;
+}
 
-/** Rejects if the file would end the process, and tells whether its cache can be shifted without doing so. */
-export async function tryFile(path: string, runner: Runner, signal?: AbortSignal): Promise<{canShift: boolean}> {
+/** Only files that have passed stay here, so no failure outlasts its cause. */
+const trials = new Map<string, Promise<Verdict>>();
+
+/** Rejects if the file would end the process. */
+export async function tryFile(path: string, wanted: Runner, signal?: AbortSignal): Promise<Verdict> {
   const file = await stat(path).catch(() => undefined);
   // The load itself names what is wrong here.
   if (!file?.isFile()) return {canShift: false};
 
+  const runner = {...wanted, slots: Math.min(wanted.slots, MOST_SLOTS)};
   const key = JSON.stringify([file.dev, file.ino, file.size, file.mtimeMs, file.ctimeMs, runner]);
-  const trial = trials.get(key) ?? runChild(path, runner, PATIENCE_MS + Math.ceil(file.size / SLOWEST_BYTES_PER_MS));
+  const trial = trials.get(key) ?? judge(path, runner, PATIENCE_MS + Math.ceil(file.size / SLOWEST_BYTES_PER_MS));
   trials.set(key, trial);
-  const stage = await unlessAborted(trial, signal);
-  if (stage === "started") {
-    const message = `Cannot load the model ${JSON.stringify(path)}: llama.cpp crashes or hangs on it, so it is damaged or cannot run by itself. Download it again, or choose another draft model.`;
-    throw codedError("ERR_BAD_MODEL_FILE", message);
-  }
-  return {canShift: stage === "done"};
+  trial.catch(() => trials.delete(key));
+  return unlessAborted(trial, signal);
 }
 
-async function runChild(path: string, runner: Runner, timeout: number): Promise<Stage | undefined> {
-  const program = inPackage("dist/draft/trial-child.js");
-  const env = {...process.env, ELECTRON_RUN_AS_NODE: "1", GGML_NO_BACKTRACE: "1"};
-  let stage: Stage | undefined;
-  await new Promise((resolve, reject) => {
-    const child = fork(program, [path, JSON.stringify(runner)], {
-      env,
-      execArgv: [],
-      stdio: "ignore",
-      timeout,
-      killSignal: "SIGKILL",
-    });
-    child.on("error", reject).on("close", resolve);
-    child.on("message", (message: Stage) => (stage = message) === "done" && child.kill("SIGKILL"));
-  }).catch(() => {});
-  if (stage === undefined) log("warn", `No child process could try ${JSON.stringify(path)}, so it is loaded untried.`);
-  return stage;
+async function judge(path: string, runner: Runner, timeoutMs: number): Promise<Verdict> {
+  const problem = `Cannot load the model ${JSON.stringify(path)}`;
+  let [stage, ending, cause]: [string | undefined, Ending, string] = [undefined, "interrupted", "it did not start"];
+  for (let attempt = 0; attempt < ATTEMPTS && ending === "interrupted"; attempt++) {
+    stage = undefined;
+    const hear = (message: string) => (stage = message) === "done";
+    ending = await runChild("dist/draft/trial-child.js", [path, JSON.stringify(runner)], timeoutMs, hear).catch(
+      (error: unknown) => ((cause = messageOf(error)), "ended"),
+    );
+  }
+  if (ending === "interrupted") {
+    const message = `${problem}: the process that tries it was ended by a signal, twice. Check that there is enough free memory, and try again.`;
+    throw codedError("ERR_CANCELLED", message);
+  }
+  if (stage === "alone") {
+    const message = `${problem}: llama.cpp crashes or hangs on it, so it is damaged or cannot run by itself. Download it again, or choose another draft model.`;
+    throw codedError("ERR_BAD_MODEL_FILE", message);
+  }
+  if (stage === "together") {
+    const message = `${problem}: llama.cpp crashes when several sequences use it at once. Use a context with one sequence, or choose another draft model.`;
+    throw codedError("ERR_UNSUPPORTED_MODEL", message);
+  }
+  if (stage === undefined)
+    warnVisibly(`No child process could try ${JSON.stringify(path)} (${cause}), so it is loaded untried.`);
+  return {canShift: stage === "done"};
 }

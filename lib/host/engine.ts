@@ -19,6 +19,7 @@ export function engineOf(context: LlamaContext, kernels: string): NativeEngine {
     isRecurrent: isRecurrent(model),
   };
   const engine = new native.NativeEngine(target, textsOf(model));
+  context.onDispose?.createOnceListener(() => engine.removeModels());
   engines.set(context, {kernels, engine});
   return engine;
 }

@@ -1,5 +1,6 @@
 import {type LlamaContextSequence, type Token, TokenPredictor} from "node-llama-cpp";
 import {messageOf} from "../errors.js";
+import {atEndOf} from "../host/disposal.js";
 import {log} from "../logger.js";
 import {withoutFunctions} from "./callbacks.js";
 
@@ -18,13 +19,13 @@ export class PredictorGuard extends TokenPredictor {
     Object.defineProperty(sequence, "tokenPredictor", {value: this.#predictor, configurable: true});
   }
 
-  /** Chats and completions call this one method on the predictor itself, so it is wrapped while the sequence lives. */
-  coverInputTokens(sequence: LlamaContextSequence): void {
+  /** Chats and completions call this one method on the predictor itself, so it is wrapped until the sequence ends or the result is called. */
+  coverInputTokens(sequence: LlamaContextSequence): () => void {
     const [predictor, name] = [this.#predictor, "updateInputTokens"] as const;
     const [method, own] = [predictor[name], Object.getOwnPropertyDescriptor(predictor, name)];
     const value = (tokens: Token[]) => void this.#call(() => method?.call(predictor, tokens));
     Reflect.defineProperty(predictor, name, {value, configurable: true, writable: true});
-    sequence.onDispose.createOnceListener(() =>
+    return atEndOf(sequence, () =>
       own ? Reflect.defineProperty(predictor, name, own) : Reflect.deleteProperty(predictor, name),
     );
   }

@@ -166,6 +166,8 @@ export class VerificationLoop implements Hooks, LoopLink {
   get #room(): number {
     const {context, nextTokenIndex} = this.#host.sequence;
     const length = nextTokenIndex + 1;
+    // Tokens that only fill a batch up would do the same harm as a draft.
+    if (this.#host.window?.pauseReason) return 0;
     return Math.max(0, Math.min(roomForDraft(context, length), this.#host.nextCheckpointLength - 1 - length));
   }
 
@@ -183,6 +185,7 @@ export class VerificationLoop implements Hooks, LoopLink {
 
   #whyPause({fault, restingSteps, seat}: Generation, isOurs: boolean): string | undefined {
     if (fault !== undefined) return fault;
+    if (this.#host.window?.pauseReason) return this.#host.window.pauseReason;
     if (this.#passes.hasOutsiders || restingSteps > 0)
       return "Other sequences of this context are decoding without foretoken, and their batches cut drafts short. Use enableSpeculation on the context.";
     if (this.#passes.isAlone(seat)) return undefined;

@@ -24,8 +24,8 @@ export interface Entry {
   lane: number;
   seat: Seat | undefined;
   drafter: Drafter | undefined;
-  /** The tokens of a prompt that are left, and whether they may go in several passes. */
-  prompt?: {size: number; canSplit: boolean};
+  /** The tokens of a prompt that are left, and the most of them for one pass. Without that, all go in one. */
+  prompt?: {size: number; longestPart: number | undefined};
   /** The most tokens that may follow its one real token, alone and beside others, and whether to draft them. */
   room?: {alone: number; shared: number; isAsked: boolean};
   /** Must queue its decode at once, unless it is alone. */
@@ -176,8 +176,9 @@ export class Passes {
     let taken = 0;
     for (const entry of prompts) {
       if (taken >= share || !entry.prompt) break;
-      const size = entry.prompt.canSplit ? Math.min(entry.prompt.size, share - taken) : entry.prompt.size;
-      members.push({entry, demand: {kind: "Prompt", size, unread: entry.prompt.size - size}});
+      const {size: left, longestPart} = entry.prompt;
+      const size = longestPart === undefined ? left : Math.min(left, longestPart, share - taken);
+      members.push({entry, demand: {kind: "Prompt", size, unread: left - size}});
       taken += size;
     }
     this.#waiting = prompts.slice(members.length);

@@ -8,23 +8,27 @@ export async function readPrompt(
   request: Decode,
   owner: Pick<Entry, "seat" | "drafter">,
 ): Promise<unknown[]> {
-  const {tokens, logits, meter, sample} = request;
-  const {context, nextTokenIndex} = host.sequence;
-  // Where the host takes a checkpoint depends on how it has split the tokens.
-  const canSplit = context.totalSequences > 1 && nextTokenIndex + tokens.length + 1 < host.nextCheckpointLength;
+  const {tokens, logits, meter, sample, afterBatch} = request;
+  const [{batchSize, totalSequences}, {checkpointsBetweenBatches}] = [host.sequence.context, host];
   const results: unknown[] = [];
   try {
     for (let start = 0, end = 0; start < tokens.length; start = end) {
       const part = await passes.join({
         ...owner,
         lane: host.lane,
-        prompt: {size: tokens.length - start, canSplit},
+        // The host takes checkpoints at the ends of its own batches, so a part ends there too.
+        prompt: {
+          size: tokens.length - start,
+          longestPart: totalSequences > 1 ? batchSize - (start % batchSize) : undefined,
+        },
         async decode({size, batch}) {
           end = start + size;
           const own = {
             tokens: tokens.slice(start, end),
             logits: logits.slice(start, end),
             meter: batch.begin(size, meter),
+            afterBatch:
+              end === tokens.length || (checkpointsBetweenBatches && end % batchSize === 0) ? afterBatch : undefined,
           };
           const sampled = await host.decode({
             ...request,

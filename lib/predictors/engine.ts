@@ -7,9 +7,12 @@ import type {DraftSequence} from "../draft/draft-sequence.js";
 import type {DraftModel} from "../draft/model.js";
 import {isHostSequence} from "../draft/source.js";
 import {disposedError, hasCode, inUseError, messageOf} from "../errors.js";
+import {atEndOf} from "../host/disposal.js";
 import {engineOf} from "../host/engine.js";
 import {checkGrammarOption} from "../host/grammar.js";
 import {onClearHistory} from "../host/history.js";
+import {guardStockLoop} from "../host/internals/sequence.js";
+import type {SlidingWindow} from "../host/internals/window.js";
 import {type Arithmetic, ContextKernels, hostArithmetic, type KernelsOption, type Lease} from "../host/kernels.js";
 import {type GetSequence, sequenceHooksOf} from "../host/new-sequences.js";
 import {log} from "../logger.js";
@@ -70,6 +73,8 @@ export abstract class EnginePredictor extends TokenPredictor {
   #opened: Drafter | undefined;
   #target: LlamaContextSequence | undefined;
   #lease: Lease | undefined;
+  /** Only under the host's loop. Ours has its own. */
+  #window: SlidingWindow | undefined;
   #arithmetic = hostArithmetic("It has no target yet.");
   #owned: DraftSequence | undefined;
   /** Brings the model to the target. It rejects only for the caller's mistakes, and is tried again after a fault. */
@@ -115,7 +120,8 @@ export abstract class EnginePredictor extends TokenPredictor {
   get status(): Status {
     const doesNotPay =
       this.tally.emptyRounds >= EMPTY_ROUNDS_WHEN_OFF ? "No draft is likely enough to pay for its time." : undefined;
-    const trouble = this.#fault ?? this.#whyUnsafe ?? this.#link?.pauseReason ?? doesNotPay;
+    const trouble =
+      this.#fault ?? this.#whyUnsafe ?? this.#window?.pauseReason ?? this.#link?.pauseReason ?? doesNotPay;
     const attached = this.#parts.model?.attached;
     return {
       ...this.#arithmetic,
@@ -292,6 +298,7 @@ export abstract class EnginePredictor extends TokenPredictor {
     this.#answer.reset(link?.generation);
     [this.#input, this.#fault, this.#isStopped, this.#stateLength] = [undefined, undefined, false, tokens.length];
     this.#whyUnsafe = target && loop === "host" ? whyDraftsWouldChangeAnswer(target.model, evaluateOptions) : undefined;
+    if (target) this.#window = loop === "host" && target.tokenPredictor === this ? guardStockLoop(target) : undefined;
     this.#timer.reset();
     // Where rounding depends on the drafts, a request that should repeat its answer must repeat its drafts.
     const {temperature = 0, seed} = evaluateOptions;
@@ -342,7 +349,7 @@ export abstract class EnginePredictor extends TokenPredictor {
     const [version, {sequence}, isDraft] = [this.#version, this.drafter, demand.kind !== "Prompt"];
     const fault = this.#parts.model?.refresh(sequence, isDraft && this.#whyUnsafe === undefined);
     this.#report(fault);
-    if (fault !== undefined && !this.#parts.model?.sequence.disposed) return undefined;
+    if (fault !== undefined && !this.#parts.model?.isGone) return undefined;
     const finish: Round["finish"] = (reply) => {
       if (!reply) return [];
       for (const name of ["draftingMs", "draftModelTokens"] as const) this.tally.add(name, reply[name]);
@@ -378,15 +385,15 @@ export abstract class EnginePredictor extends TokenPredictor {
     const hasChosen = loopLinks.get(target)?.isAdopted === false;
     if (hasChosen && wish !== undefined) kernels.check(wish);
     const lease = target.tokenPredictor && !hasChosen ? kernels.join(wish ?? true) : undefined;
-    if (lease) target.onDispose.createOnceListener(lease.release);
-    return [lease, kernels.arithmetic];
+    return [lease && {...lease, release: atEndOf(target, lease.release)}, kernels.arithmetic];
   }
 
   #demand(): PassDemand {
     const [target, loop] = [this.#target, this.#loop];
     if (!target || !loop) return {kind: "Everything"};
     // On an adopted sequence, only a generation of the host's loop that has been resumed calls this.
-    const isUnsafe = this.#whyUnsafe !== undefined || (loop === "foretoken" && this.#link?.isAdopted);
+    const isUnsafe =
+      (this.#whyUnsafe ?? this.#window?.pauseReason) !== undefined || (loop === "foretoken" && this.#link?.isAdopted);
     const room = isUnsafe ? 0 : roomForDraft(target.context, this.#stateLength);
     return {kind: "Loop", room, usable: loop === "host" ? Math.min(room, 1) : room};
   }

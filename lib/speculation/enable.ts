@@ -2,6 +2,7 @@ import type {LlamaContext, LlamaContextSequence, TokenPredictor} from "node-llam
 import {invalid} from "../checks.js";
 import {isHostSequence} from "../draft/source.js";
 import {codedError, disposedError} from "../errors.js";
+import {atEndOf} from "../host/disposal.js";
 import {missingInternals, setPredictor} from "../host/internals/sequence.js";
 import {sequenceHooksOf} from "../host/new-sequences.js";
 import type {PredictorGuard} from "../loop/guard.js";
@@ -58,6 +59,7 @@ export class Speculation {
   readonly #undo = new WeakMap<LlamaContextSequence, () => Promise<void>>();
   #fallbackReason: string | undefined;
   #disposal: Promise<void> | undefined;
+  #leave: (() => void) | undefined;
 
   /** @internal */
   constructor(setup: Setup, target: LlamaContext | LlamaContextSequence) {
@@ -67,7 +69,7 @@ export class Speculation {
       if (missing)
         this.#fallbackReason = `This version of node-llama-cpp lacks ${missing}, so the sequence stays as it is.`;
       else this.#add(target.tokenPredictor, (guard) => setPredictor(target, guard));
-      target.onDispose.createOnceListener(() => setup.leave());
+      this.#leave = atEndOf(target, () => setup.leave());
       return;
     }
     const hooks = sequenceHooksOf((this.#context = target));
@@ -101,6 +103,7 @@ export class Speculation {
   dispose(): Promise<void> {
     if (this.#disposal) return this.#disposal;
     if (this.#context) sequenceHooksOf(this.#context).enabled = undefined;
+    this.#leave?.();
     const undone = this.#live().map((sequence) => this.#undo.get(sequence)?.());
     this.#sequences.clear();
     return (this.#disposal = Promise.all(undone).then(() => this.#setup.release()));

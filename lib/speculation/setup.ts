@@ -9,6 +9,7 @@ import {DraftSequence} from "../draft/draft-sequence.js";
 import {type SharedDraft, sharedDraft} from "../draft/shared.js";
 import {type AnyDraftSequence, backendOf, isHostSequence} from "../draft/source.js";
 import {codedError, disposedError, hasCode, inUseError} from "../errors.js";
+import {atEndOf} from "../host/disposal.js";
 import {engineOf} from "../host/engine.js";
 import {conflictError, ContextKernels, type KernelsOption, type Lease} from "../host/kernels.js";
 import {PredictorGuard} from "../loop/guard.js";
@@ -104,13 +105,13 @@ export class Setup {
     const guard = new PredictorGuard(predictor);
     const sequence = open(guard);
     const lease = ContextKernels.of(this.#context).join(this.#wantsKernels);
-    sequence.onDispose.createOnceListener(lease.release);
+    const leave = atEndOf(sequence, lease.release);
     guard.hideOn(sequence);
     const uninstall = installLoop(sequence, predictor, guard);
     owners.set(predictor, sequence);
     if (predictor instanceof EnginePredictor) predictor.meet(sequence);
-    else guard.coverInputTokens(sequence);
-    return {sequence, predictor, undo: () => uninstall().finally(lease.release)};
+    const uncover = predictor instanceof EnginePredictor ? undefined : guard.coverInputTokens(sequence);
+    return {sequence, predictor, undo: () => uninstall().finally(() => (leave(), uncover?.()))};
   }
 
   async #meetModel(draftSequence: AnyDraftSequence | undefined): Promise<void> {

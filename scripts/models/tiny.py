@@ -166,6 +166,44 @@ def recurrent(writer: gguf.GGUFWriter) -> list[Shapes]:
     return [norms("attn") | layer] * LAYERS
 
 
+def lightning(writer: gguf.GGUFWriter) -> list[Shapes]:
+    """MiniMax-01's linear attention, which llama.cpp computes for a whole batch at once."""
+    writer.add_expert_count(2)
+    writer.add_expert_used_count(1)
+    writer.add_residual_scale(1.0)
+    writer.add_uint32(f"{writer.arch}.full_attention_interval", 2)
+    routed = {f"ffn_{part}_exps.weight": (2, WIDTH, WIDTH) for part in ["gate", "up", "down"]}
+    common = norms("attn", "ffn") | routed | {"ffn_gate_inp.weight": (2, WIDTH)}
+    linear = {"attn_norm_2.weight": (WIDTH,), "attn_qkv.weight": (3 * WIDTH, WIDTH)} | dense("attn_gate", "attn_output")
+    return [common | linear, common | ATTENTION]
+
+
+def unshareable(writer: gguf.GGUFWriter) -> list[Shapes]:
+    """PLaMo-2, on which llama.cpp aborts in a batch of several sequences."""
+    inner, state, kernel, steps, head = 2 * WIDTH, 16, 4, 64, WIDTH // HEADS
+    writer.add_head_count_kv([0, HEADS])
+    writer.add_key_length(head)
+    writer.add_value_length(head)
+    writer.add_ssm_inner_size(inner)
+    writer.add_ssm_state_size(state)
+    writer.add_ssm_time_step_rank(HEADS)
+    writer.add_ssm_conv_kernel(kernel)
+    writer.add_ssm_group_count(0)
+    common = norms("attn", "ffn") | dense("ffn_down") | {"ffn_up.weight": (2 * WIDTH, WIDTH)}
+    common |= {"post_attention_norm": (WIDTH,), "post_ffw_norm": (WIDTH,)}
+    mamba = {
+        "ssm_in.weight": (2 * inner, WIDTH),
+        "ssm_conv1d.weight": (inner, kernel),
+        "ssm_x.weight": (steps + 2 * state, inner),
+        "ssm_dt.weight": (HEADS, steps),
+        "ssm_out.weight": (WIDTH, inner),
+        "ssm_dt_norm": (steps,),
+    }
+    mamba |= dict.fromkeys(["ssm_dt.bias", "ssm_a", "ssm_d"], (HEADS,)) | dict.fromkeys(["ssm_b_norm", "ssm_c_norm"], (state,))
+    attention = {"attn_qkv.weight": (3 * WIDTH, WIDTH)} | {f"attn_{part}_norm.weight": (HEADS, head) for part in "qk"}
+    return [common | mamba, common | attention | dense("attn_output")]
+
+
 def weights(name: str, shape: tuple[int, ...]) -> np.ndarray:
     """The same for the same name, and a padded tensor starts like an unpadded one."""
     values = np.random.default_rng(list(name.encode())).standard_normal(shape, dtype=np.float32)
@@ -265,6 +303,8 @@ if __name__ == "__main__":
     write(folder / "newer.gguf", tokenizer, "maion-coder", newer)
     write(folder / "soft-cap.gguf", tokenizer, "gemma2", soft_cap)
     write(folder / "qwen3.5.gguf", tokenizer, "qwen35", delta_net)
+    write(folder / "lightning.gguf", tokenizer, "minimax-01", lightning)
+    write(folder / "unshareable.gguf", tokenizer, "plamo2", unshareable)
     write(folder / "head-only.gguf", tokenizer, "qwen35", head_only)
     for name, layers, formats in [("quantized", quantized, FORMATS), ("experts", experts, EXPERT_FORMATS)]:
         write(folder / f"{name}.gguf", tokenizer, "llama", layers, formats=formats)

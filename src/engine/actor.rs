@@ -1,7 +1,12 @@
 //! The task that owns one engine: it feeds it the calls from JavaScript, in order, and carries out
 //! its actions. Calls are served while jobs run.
+//!
+//! A panic may leave the engine in any state, so the task then replaces it with a new one. Each sequence hears of the
+//! fault in its replies, and drafts again after its next reset.
 
+use std::any::Any;
 use std::collections::HashMap;
+use std::mem::{Discriminant, discriminant};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
@@ -45,15 +50,24 @@ struct Sequence {
     effort: Effort,
     /// Why the model is out of use until the next reset.
     fault: Option<String>,
+    /// These three bring it into a new engine: all that outlasts an answer, with the latest event for each side text.
+    config: Config,
+    model: Option<ModelId>,
+    side_texts: HashMap<Discriminant<Event>, Event>,
+    /// Whether it was in an engine that panicked, and has not been reset since.
+    is_lost: bool,
 }
 
 pub struct Actor {
     pub engine: Engine,
+    target: Target,
+    /// Counts the engines, so that a job of an earlier one is recognized.
+    restarts: u32,
     scope: Scope,
     /// For jobs to report on.
     commands: mpsc::WeakUnboundedSender<Command>,
     sequences: HashMap<SequenceId, Sequence>,
-    workers: HashMap<ModelId, Arc<Worker>>,
+    workers: HashMap<ModelId, (ModelTraits, Arc<Worker>)>,
     waiting: HashMap<Ticket, (Vec<Member>, Answer)>,
     next_ticket: Ticket,
 }
@@ -64,17 +78,21 @@ pub fn spawn(target: impl FnOnce() -> Target + Send + 'static) -> Commands {
     let (scope, commands) = (Scope::nested(), sender.downgrade());
     let (cancellation, tasks, target) = (scope.cancellation.clone(), scope.tasks.clone(), scope.spawn_blocking(target));
     let run = async move {
-        let (engine, (sequences, workers, waiting)) = (Engine::new(target.await.ok()?), Default::default());
-        let mut actor = Actor { engine, scope, commands, sequences, workers, waiting, next_ticket: 0 };
+        let target = target.await.unwrap_or_else(|error| {
+            tracing::warn!("The target's vocabulary cannot be read, so drafts come from its tokens alone: {error}");
+            Target::default()
+        });
+        let (engine, (sequences, workers, waiting)) = (Engine::new(target.clone()), Default::default());
+        let mut actor =
+            Actor { engine, target, restarts: 0, scope, commands, sequences, workers, waiting, next_ticket: 0 };
         while let Some(command) = receiver.recv().await {
-            command(&mut actor);
+            actor.guarded(command);
             // Calls come in bursts, and a job for the state between two of them would be wasted.
             while let Ok(command) = receiver.try_recv() {
-                command(&mut actor);
+                actor.guarded(command);
             }
-            actor.act();
+            actor.guarded(Actor::act);
         }
-        Some(())
     };
     tasks.spawn_on(cancellation.run_until_cancelled_owned(run), RUNTIME.handle());
     Commands(sender)
@@ -83,12 +101,16 @@ pub fn spawn(target: impl FnOnce() -> Target + Send + 'static) -> Commands {
 impl Actor {
     pub fn add_model(&mut self, id: ModelId, traits: ModelTraits, worker: Worker) {
         self.engine.add_model(id, traits);
-        self.workers.insert(id, Arc::new(worker));
+        self.workers.insert(id, (traits, Arc::new(worker)));
     }
 
     pub fn remove_model(&mut self, id: ModelId) {
-        self.engine.remove_model(id);
         self.workers.remove(&id);
+        self.engine.remove_model(id);
+    }
+
+    pub fn remove_models(&mut self) {
+        Vec::from_iter(self.workers.keys().copied()).into_iter().for_each(|id| self.remove_model(id));
     }
 
     pub fn open(&mut self, id: SequenceId, config: Config, setup: SequenceSetup) {
@@ -96,18 +118,21 @@ impl Actor {
         let (settings, priority, translation) = Default::default();
         let sampler = Arc::new(Mutex::new(DraftSampler::new(users_chain.clone())));
         let client = Client { host, cancellation, settings, priority, sampler, translation };
-        self.sequences.insert(id, Sequence { client, users_chain, effort: Effort::default(), fault: None });
+        let (effort, fault, model, side_texts, is_lost) = Default::default();
+        let sequence =
+            Sequence { client, users_chain, effort, fault, config: config.clone(), model, side_texts, is_lost };
+        self.sequences.insert(id, sequence);
         self.engine.open(id, config);
     }
 
     pub fn close(&mut self, id: SequenceId) {
-        self.engine.close(id);
         self.sequences.remove(&id);
+        self.engine.close(id);
     }
 
     pub fn set_model(&mut self, id: SequenceId, model: Option<ModelId>) {
+        self.sequences.entry(id).and_modify(|it| (it.model, it.client.translation) = (model, Arc::default()));
         self.engine.set_model(id, model);
-        self.sequences.entry(id).and_modify(|sequence| sequence.client.translation = Arc::default());
     }
 
     pub fn set_sampling(&mut self, id: SequenceId, settings: Settings) {
@@ -124,7 +149,15 @@ impl Actor {
 
     pub fn tell(&mut self, id: SequenceId, event: Event) {
         let Some(sequence) = self.sequences.get_mut(&id) else { return };
+        if matches!(event, Event::Input(_) | Event::PredictedOutput(_)) {
+            sequence.side_texts.insert(discriminant(&event), event.clone());
+        }
         if matches!(event, Event::Reset { .. } | Event::ForgetHistory) {
+            if std::mem::take(&mut sequence.is_lost) {
+                self.engine.open(id, sequence.config.clone());
+                self.engine.set_model(id, sequence.model);
+                sequence.side_texts.values().for_each(|text| self.engine.tell(id, text.clone()));
+            }
             sequence.client.sampler = Arc::new(Mutex::new(DraftSampler::new(sequence.users_chain.clone())));
             if sequence.fault.take().is_some() || matches!(event, Event::ForgetHistory) {
                 (sequence.client.settings, sequence.client.translation) = Default::default();
@@ -135,8 +168,19 @@ impl Actor {
 
     pub fn predict(&mut self, members: Vec<Member>, answer: Answer) {
         self.next_ticket += 1;
-        self.engine.predict(self.next_ticket, members.clone());
-        self.waiting.insert(self.next_ticket, (members, answer));
+        self.waiting.insert(self.next_ticket, (members.clone(), answer));
+        self.engine.predict(self.next_ticket, members);
+    }
+
+    fn guarded(&mut self, work: impl FnOnce(&mut Self)) {
+        let Err(panic) = catch_unwind(AssertUnwindSafe(|| work(self))) else { return };
+        let fault = format!("The drafting engine failed, and starts afresh with the next answer: {}", text_of(&*panic));
+        (self.engine, self.restarts) = (Engine::new(self.target.clone()), self.restarts + 1);
+        self.workers.iter().for_each(|(&id, &(traits, _))| self.engine.add_model(id, traits));
+        self.sequences.values_mut().for_each(|it| (it.is_lost, it.fault) = (true, Some(fault.clone())));
+        for (members, answer) in std::mem::take(&mut self.waiting).into_values() {
+            answer(members.iter().map(|member| self.reply(member, Draft::default())).collect());
+        }
     }
 
     fn act(&mut self) {
@@ -165,19 +209,21 @@ impl Actor {
     }
 
     fn start(&mut self, model: ModelId, job: Job) {
-        let (Some(worker), Some(commands)) = (self.workers.get(&model).cloned(), self.commands.upgrade()) else {
+        let (Some((_, worker)), Some(commands)) = (self.workers.get(&model).cloned(), self.commands.upgrade()) else {
             return;
         };
-        let ids = job.sequences();
+        let (ids, restarts) = (job.sequences(), self.restarts);
         let clients: Vec<_> = ids.iter().map(|id| Some(self.sequences.get(id)?.client.clone())).collect();
         self.scope.spawn_blocking(move || {
             let count = clients.len();
-            let done = catch_unwind(AssertUnwindSafe(|| run(&worker, job, clients))).unwrap_or_else(|panic| {
-                let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
-                Err(Error::Evaluation(format!("panic: {}", text.unwrap_or("no message"))))
-            });
+            let done = catch_unwind(AssertUnwindSafe(|| run(&worker, job, clients)))
+                .unwrap_or_else(|panic| Err(Error::Evaluation(text_of(&*panic))));
             let (outcome, faults) = done.unwrap_or_else(|error| (Outcome::Failed, vec![Some(error); count]));
-            Commands(commands).send(move |actor| actor.finish(model, outcome, ids.into_iter().zip(faults)));
+            Commands(commands).send(move |actor| {
+                if actor.restarts == restarts {
+                    actor.finish(model, outcome, ids.into_iter().zip(faults));
+                }
+            });
         });
     }
 
@@ -191,6 +237,11 @@ impl Actor {
         }
         self.engine.finish(model, outcome);
     }
+}
+
+fn text_of(panic: &(dyn Any + Send)) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+    format!("panic: {}", text.unwrap_or("no message"))
 }
 
 /// Returns the outcome, and what went wrong for each sequence.
@@ -210,74 +261,4 @@ fn run(worker: &Worker, job: Job, clients: Vec<Option<Client>>) -> Result<(Outco
 }
 
 #[cfg(test)]
-mod tests {
-    use std::ops::Range;
-    use std::sync::atomic::{AtomicBool, Ordering};
-
-    use foretoken_core::vocabulary::{Mapping, TokenType, Vocabulary};
-    use foretoken_core::{Demand, Retrieval, Token};
-    use foretoken_llama::sampling::{Candidates, Outside};
-    use foretoken_llama::{Interrupt, Request};
-    use tokio::sync::oneshot;
-
-    use super::super::backend::{Backend, Rows, Served};
-    use super::*;
-
-    /// A model that always says 1, but panics the first time.
-    #[derive(Default)]
-    struct Flaky(AtomicBool);
-
-    impl Backend for Flaky {
-        fn evaluate(&self, _: Vec<Request>, _: u32, _: Interrupt) -> Result<Served> {
-            assert!(self.0.swap(true, Ordering::Relaxed), "injected");
-            let rows = vec![Rows { candidates: vec![Candidates::from_logits(&[0.0, 9.0])?], followed: None }];
-            Ok(Served { rows, tokens: 1, steps: 1 })
-        }
-    }
-
-    impl Outside for Flaky {
-        fn allowed(&self, _: &[Token], tokens: Vec<Token>) -> Result<Vec<Token>> {
-            Ok(tokens)
-        }
-
-        fn custom(&self, _: usize, _: &[Token], candidates: Candidates) -> Result<Candidates> {
-            Ok(candidates)
-        }
-    }
-
-    impl Host for Flaky {
-        fn shift(&self, _: Vec<Token>, _: usize) -> Result<Vec<Range<usize>>> {
-            Ok(Vec::new())
-        }
-    }
-
-    #[test]
-    fn a_panic_in_the_model_costs_only_the_drafts_of_one_request() {
-        let commands = spawn(Target::default);
-        commands.send(|actor| {
-            let vocabulary = Arc::new(Vocabulary::new("gpt2", [("a", TokenType::Normal), ("b", TokenType::Normal)]));
-            let mapping = Arc::new(Mapping::between(vocabulary.clone(), vocabulary).expect("the same tokens"));
-            actor.add_model(
-                1,
-                ModelTraits::default(),
-                Worker { backend: Box::<Flaky>::default(), mapping, capacity: 64 },
-            );
-            let setup =
-                SequenceSetup { host: Arc::<Flaky>::default(), users_chain: None, cancellation: Default::default() };
-            actor.open(0, Config { max_tokens: 2, retrieval: Retrieval::Off, ..Config::default() }, setup);
-            actor.set_model(0, Some(1));
-        });
-        let request = || {
-            let (sender, receiver) = oneshot::channel();
-            commands.send(|actor| {
-                actor.tell(0, Event::Reset { tokens: vec![0], cached: 0, is_repeatable: false });
-                actor.predict(vec![Member::alone(0, Demand::Everything)], Box::new(|it| drop(sender.send(it))));
-            });
-            let reply = receiver.blocking_recv().expect("an answer").remove(0);
-            (reply.tokens.iter().map(|drafted| drafted.token).collect::<Vec<_>>(), reply.fault)
-        };
-
-        assert_eq!(request(), (vec![], Some("The draft model failed: panic: injected".into())));
-        assert_eq!(request(), (vec![1, 1], None));
-    }
-}
+mod tests;

@@ -17,7 +17,7 @@ use foretoken_core::proposer::{KINDS, Ranked, draft_model};
 use foretoken_core::vocabulary::{Fit, Mapping};
 use foretoken_core::{Config, Event, Target};
 use napi::Env;
-use napi::bindgen_prelude::{Object, Uint32Array};
+use napi::bindgen_prelude::{Either, Object, Uint32Array};
 use napi_derive::napi;
 use tokio_util::sync::CancellationToken;
 use types::{DraftReply, EngineConfig, ModelInfo, PassMember, Sampling, TargetInfo};
@@ -57,27 +57,34 @@ impl NativeEngine {
         Self { commands, target }
     }
 
-    /// The model runs in `context`, or else through `listener`. Rejects if its tokens cannot become the target's.
+    /// The model runs in a context of ours, or has these texts and runs through `listener`. Rejects if its tokens cannot become the target's.
     #[napi(
-        ts_args_type = "info: ModelInfo, texts: TokenTexts, context: NativeDraftContext | undefined, listener: (question: Question, responder: Responder) => void",
+        ts_args_type = "info: ModelInfo, model: NativeDraftContext | TokenTexts, listener: (question: Question, responder: Responder) => void",
         ts_return_type = "Promise<NativeModel>"
     )]
     pub fn add_model<'env>(
         &self,
         env: &'env Env,
         info: ModelInfo,
-        texts: &TokenTexts,
-        context: Option<&NativeDraftContext>,
+        model: Either<&NativeDraftContext, &TokenTexts>,
         listener: Listener,
     ) -> napi::Result<Object<'env>> {
-        let backend: Box<dyn Backend> = match context {
-            Some(it) => Box::new(NativeBackend { context: it.context.clone(), threads: info.placement.threads }),
-            None => Box::new(Bridge { listener, cancellation: Scope::nested().cancellation }),
+        let model = match model {
+            Either::A(it) => Either::A(it.context.clone()),
+            Either::B(texts) => {
+                Either::B((texts.clone(), Bridge { listener, cancellation: Scope::nested().cancellation }))
+            }
         };
         let (target, target_texts) = self.target.clone().ok_or(napi::Error::from_reason("It has no target."))?;
-        let (commands, texts, is_remote) = (self.commands.clone(), texts.clone(), context.is_none());
+        let (commands, is_remote) = (self.commands.clone(), matches!(model, Either::B(_)));
         in_background(env, move || {
-            let mapping = Mapping::between(target_texts.vocabulary(), texts.vocabulary()).map_err(|model| {
+            let (vocabulary, backend): (_, Box<dyn Backend>) = match model {
+                Either::A(context) => {
+                    (context.vocabulary()?, Box::new(NativeBackend { context, threads: info.placement.threads }))
+                }
+                Either::B((texts, bridge)) => (texts.vocabulary(), Box::new(bridge)),
+            };
+            let mapping = Mapping::between(target_texts.vocabulary(), vocabulary).map_err(|model| {
                 let message = format!(
                     "The draft model has another vocabulary than the target, and the {model}'s tokens cannot be read as text. Use a draft model of the target's family."
                 );
@@ -89,6 +96,12 @@ impl NativeEngine {
             commands.send(move |actor| actor.add_model(id, traits, worker));
             Ok(NativeModel { commands, id, fit })
         })
+    }
+
+    /// Frees what it holds for draft models, which may outlive the target.
+    #[napi]
+    pub fn remove_models(&self) {
+        self.commands.send(actor::Actor::remove_models);
     }
 
     /// `sampler` is copied as it is now.
@@ -154,12 +167,18 @@ impl NativeModel {
     pub fn fit(&self) -> String {
         format!("{:?}", self.fit).to_lowercase()
     }
+
+    /// Takes it out of the engine, and frees the tables between its tokens and the target's.
+    #[napi]
+    pub fn close(&self) {
+        let id = self.id;
+        self.commands.send(move |actor| actor.remove_model(id));
+    }
 }
 
 impl Drop for NativeModel {
     fn drop(&mut self) {
-        let id = self.id;
-        self.commands.send(move |actor| actor.remove_model(id));
+        self.close();
     }
 }
 

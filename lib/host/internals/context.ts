@@ -2,6 +2,7 @@
 
 import type {LlamaContext, LlamaContextSequence} from "node-llama-cpp";
 import {lacking} from "./lacking.js";
+import {replaceMembers} from "./replace.js";
 
 type NativeMethods = Record<"decodeBatch" | "dispose", () => unknown>;
 
@@ -14,11 +15,9 @@ interface ContextMembers {
 
 const membersOf = (context: LlamaContext) => context as unknown as ContextMembers;
 
-/** Changes this one object, never its prototype. */
 function wrap(owner: NativeMethods, name: keyof NativeMethods, around: (call: () => unknown) => unknown): void {
   const method = owner[name];
-  const value = () => around(() => method.call(owner));
-  Object.defineProperty(owner, name, {value, configurable: true, writable: true});
+  replaceMembers(owner, {[name]: () => around(() => method.call(owner))});
 }
 
 export function missingForBatches(context: LlamaContext): string[] {

@@ -9,9 +9,13 @@ import type {
   TokenPredictor,
 } from "node-llama-cpp";
 import {isRecurrent} from "../device.js";
+import {atEndOf} from "../disposal.js";
+import {missingForCheckpoints, refuseDraftCheckpoints} from "./checkpoints.js";
 import {Batches, missingForBatches} from "./context.js";
 import {lacking} from "./lacking.js";
 import {missingForGrammars} from "./model.js";
+import {replaceMembers} from "./replace.js";
+import {missingForWindows, SlidingWindow} from "./window.js";
 
 /** The host's sampler gives the token alone or before its metadata, and nothing or -1 if it fails. */
 export function tokenOf(sampled: unknown): unknown {
@@ -118,6 +122,8 @@ export function missingInternals(sequence: LlamaContextSequence): string[] {
     ...lacking(checkpoints, "function", ["getLastNamedCheckpointIndex", "clearAllCheckpoints"]),
     ...lacking(sequence, "boolean", ["_resetTokenPredictor"]),
     ...lacking(sequence, "number", ["_sequenceId", ...counters]),
+    ...missingForCheckpoints(sequence),
+    ...missingForWindows(sequence),
     ...missingForBatches(sequence.context),
     ...missingForGrammars(sequence.model),
   ];
@@ -148,17 +154,29 @@ export function beforeNextGeneration(sequence: LlamaContextSequence, action: () 
   };
 }
 
+const guarded = new WeakSet<LlamaContextSequence>();
+
+/** Keeps the host's own loop from changing later answers, for the rest of the sequence's life. Returns its window, if it has one. */
+export function guardStockLoop(sequence: LlamaContextSequence): SlidingWindow | undefined {
+  if (missingInternals(sequence).length > 0) return undefined;
+  if (!guarded.has(sequence)) refuseDraftCheckpoints(sequence);
+  guarded.add(sequence);
+  return SlidingWindow.of(sequence);
+}
+
 /** The inside of a sequence for which `missingInternals` is empty. Its methods bypass the hooks. */
 export class SequenceInternals {
   /** How many more tokens the cache holds than it would in plain decoding. */
   tokensAhead = 0;
   readonly batches: Batches;
+  readonly window: SlidingWindow | undefined;
   readonly #forDrafts: SequenceMembers;
   readonly #members: SequenceMembers;
   readonly #original: Pick<SequenceMembers, "_decodeTokens" | "_eraseContextTokenRanges" | "_takeNamedCheckpoint">;
 
   constructor(readonly sequence: LlamaContextSequence) {
     this.#members = sequence as unknown as SequenceMembers;
+    this.window = SlidingWindow.of(sequence);
     const {_decodeTokens, _eraseContextTokenRanges, _takeNamedCheckpoint} = this.#members;
     this.#original = {_decodeTokens, _eraseContextTokenRanges, _takeNamedCheckpoint};
     this.batches = Batches.of(sequence);
@@ -180,23 +198,27 @@ export class SequenceInternals {
     const members = this.#members;
     // A generation of the host's own loop that is resumed later must not take the hidden tokens for its own.
     members._tokenPredictorOwner = {};
-    members._speculativeEvaluate = (tokens, metadata, options) => {
-      const {contextShiftOptions, tokenPredictor: _, ...rest} = options;
-      return hooks.generate({...rest, contextShift: contextShiftOptions}, (changed) =>
-        members._evaluate(tokens, metadata, {...changed, contextShiftOptions}),
-      );
+    const withoutDrafts =
+      (original: Method): Method =>
+      (...parameters) =>
+        hooks.withoutDrafts(() => original.apply(members, parameters));
+    const replacements: Partial<SequenceMembers> = {
+      _speculativeEvaluate(tokens, metadata, options) {
+        const {contextShiftOptions, tokenPredictor: _, ...rest} = options;
+        return hooks.generate({...rest, contextShift: contextShiftOptions}, (changed) =>
+          members._evaluate(tokens, metadata, {...changed, contextShiftOptions}),
+        );
+      },
+      _decodeTokens: (tokens, logits, priority, meter, shift, sample, afterBatch) =>
+        hooks.decode({tokens, logits, priority, meter, shift, sample, afterBatch}),
+      ...Object.fromEntries(WHOLE_CACHE.map((name) => [name, withoutDrafts(members[name])])),
     };
-    members._decodeTokens = (tokens, logits, priority, meter, shift, sample, afterBatch) =>
-      hooks.decode({tokens, logits, priority, meter, shift, sample, afterBatch});
-    for (const name of WHOLE_CACHE) {
-      const original = members[name];
-      members[name] = (...parameters) => hooks.withoutDrafts(() => original.apply(members, parameters));
-    }
     const name = "stateCellsStartIndex";
     const get = () => Reflect.get(Object.getPrototypeOf(members), name, members) - this.tokensAhead;
-    if (this.isRecurrent) Object.defineProperty(members, name, {get, configurable: true});
-    const changed = ["_speculativeEvaluate", "_decodeTokens", ...WHOLE_CACHE, name];
-    return () => changed.forEach((member) => Reflect.deleteProperty(members, member));
+    if (this.isRecurrent) Object.defineProperty(replacements, name, {get, configurable: true, enumerable: true});
+    const undo = [replaceMembers(members, replacements), refuseDraftCheckpoints(this.sequence)];
+    if (this.isRecurrent) undo.push(atEndOf(this.sequence, () => this.#forDrafts._checkpoints.clearAllCheckpoints()));
+    return () => undo.forEach((step) => step());
   }
 
   /** The host leaves this many tokens out of `contextTokens`, and empties the list when it erases them. */
@@ -230,6 +252,12 @@ export class SequenceInternals {
     return checkpoints.getLastNamedCheckpointIndex(undefined) + Math.ceil(options.interval);
   }
 
+  /** Whether the host would take the checkpoints that fall due between the batches of a decode that starts now. */
+  get checkpointsBetweenBatches(): boolean {
+    const last = this.sequence.nextTokenIndex - 1;
+    return last >= 0 && this.#members._checkpoints.getLastNamedCheckpointIndex(undefined) !== last;
+  }
+
   decode({tokens, logits, priority, meter, shift, sample, afterBatch}: Decode): Promise<unknown[]> {
     return this.#original._decodeTokens.call(this.#members, tokens, logits, priority, meter, shift, sample, afterBatch);
   }
@@ -261,7 +289,7 @@ export class SequenceInternals {
   /** Lets `eraseHidden` take a recurrent state back to where it is now. */
   async takeCheckpoint(): Promise<void> {
     this.#forDrafts._checkpoints.clearAllCheckpoints();
-    await this.batches.between(() => this.#original._takeNamedCheckpoint.call(this.#forDrafts, "speculative", 1));
+    await this.batches.between(() => this.#original._takeNamedCheckpoint.call(this.#forDrafts, "draft", 1));
   }
 
   countValidated(): void {
@@ -288,7 +316,6 @@ function viewForDrafts(sequence: LlamaContextSequence): SequenceMembers {
   const own = new Map<PropertyKey, unknown>([["_context", Object.create(sequence.context)]]);
   if (isRecurrent(sequence.model)) {
     const checkpoints = new (members._checkpoints.constructor as new () => Checkpoints)();
-    sequence.onDispose.createOnceListener(() => checkpoints.clearAllCheckpoints());
     own.set("_checkpoints", checkpoints).set("_checkpointOptions", {});
   }
   return new Proxy(members, {get: (target, name) => own.get(name) ?? Reflect.get(target, name)});

@@ -1,0 +1,10 @@
+/** Changes this one object, never its prototype. Returns a function that puts back what it had. */
+export function replaceMembers<Owner extends object>(owner: Owner, members: Partial<Owner>): () => void {
+  const before = Object.keys(members).map((name) => [name, Object.getOwnPropertyDescriptor(owner, name)] as const);
+  Object.defineProperties(owner, Object.getOwnPropertyDescriptors(members));
+  return () => {
+    for (const [name, own] of before)
+      if (own) Object.defineProperty(owner, name, own);
+      else Reflect.deleteProperty(owner, name);
+  };
+}
