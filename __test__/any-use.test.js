@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import {join} from "node:path";
 import {test} from "node:test";
 import fc from "fast-check";
-import {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence} from "foretoken";
+import {createSpeculativeSequence, DraftSequenceTokenPredictor, enableSpeculation, loadDraftSequence} from "foretoken";
 import {LlamaContextSequence, TokenBias} from "node-llama-cpp";
 import {noise, Oracle, SEED, take} from "./support/generate.js";
 import {contextOf, onOurKernels, scratchFolder, tiny} from "./support/models.js";
@@ -28,10 +28,25 @@ const step = fc.oneof(
   {weight: 6, arbitrary: fc.record({kind: fc.constantFrom(...OTHER_STEPS), count: fc.integer({min: 1, max: 4})})},
 );
 // The longer prompt nearly fills the context, so that it shifts.
-const script = fc.record({steps: fc.array(step, {minLength: 5, maxLength: 12}), length: fc.constantFrom(24, 24, 240)});
+const scriptOf = (steps) =>
+  fc.record({steps: fc.array(steps, {minLength: 5, maxLength: 12}), length: fc.constantFrom(24, 24, 240)});
+const script = scriptOf(step);
+/** With more steps that begin a generation, switch speculation on or off, or cut the text. */
+const lifeScript = scriptOf(
+  fc.oneof(
+    {weight: 2, arbitrary: step},
+    {
+      weight: 1,
+      arbitrary: fc.record({
+        kind: fc.constantFrom("toggle", "restart", "eraseMiddle"),
+        count: fc.integer({min: 1, max: 4}),
+      }),
+    },
+  ),
+);
 
 /** Returns all that was seen, by the caller between steps and by its callbacks within them. */
-async function play({sequence, sibling}, {steps, length}, file, remember) {
+async function play({sequence, sibling, toggle}, {steps, length}, file, remember) {
   await Promise.all([sequence.clearHistory(), sibling?.clearHistory()]);
   const [log, meter] = [[], sequence.tokenMeter.getState()];
   const look = (who) => {
@@ -68,6 +83,10 @@ async function play({sequence, sibling}, {steps, length}, file, remember) {
     async save() {
       await sequence.saveStateToFile(file);
       await sequence.loadStateFromFile(file, {acceptRisk: true});
+    },
+    async toggle(count) {
+      await toggle?.();
+      if (count % 2 === 0) await actions.restart(count);
     },
     async sibling(count) {
       const theirs = sibling && take(sibling.evaluate(noise(4 * count, 5)), 2);
@@ -127,5 +146,49 @@ for (const name of ARCHITECTURES) {
     const {refuted} = await compare(t, {target: "llama", sequences: 1, tokenPredictor, numRuns: 4});
     assert.ok(refuted > 25, `${refuted} refuted`);
     assert.equal(tokenPredictor.stats.offReason, undefined);
+  });
+}
+
+/** Each script gets a new pair of sequences, of which `open` makes ours. Returns the drafted tokens that were used. */
+async function compareNew(t, target, open) {
+  const [file, context] = [join(scratchFolder(t), "state"), await contextOf(t, tiny(target), {contextSize: 256})];
+  const plain = onOurKernels(context);
+  let used = 0;
+  const property = fc.asyncProperty(lifeScript, async (each) => {
+    const [texts, sequence] = [[], plain.getSequence()];
+    const expected = await play({sequence}, each, file, (text) => texts.push(text));
+    await sequence.dispose();
+    const ours = await open(onOurKernels(await contextOf(t, tiny(target), {contextSize: 256})), texts);
+    assert.deepEqual(await play(ours, each, file), expected);
+    used += ours.sequence.tokenPredictions.used;
+    await ours.sequence.context.dispose();
+  });
+  await fc.assert(property, {seed: SEED, numRuns: 24, endOnFailure: true});
+  return used;
+}
+
+for (const name of ARCHITECTURES) {
+  test(`any use of a ${name} target that the drop-in class adopts shows what plain decoding does`, async (t) => {
+    const draft = await loadDraftSequence({modelPath: tiny(name), contextSize: 256, threads: 1});
+    t.after(() => draft.dispose());
+    const used = await compareNew(t, name, (context) => {
+      const options = {minTokens: 3, maxTokens: 3, minConfidence: 0};
+      return {sequence: context.getSequence({tokenPredictor: new DraftSequenceTokenPredictor(draft, options)})};
+    });
+    assert.ok(used > 5, `${used} used`);
+  });
+
+  test(`any use of a ${name} target that is enabled and disposed in mid-life shows what plain decoding does`, async (t) => {
+    const used = await compareNew(t, name, async (context, texts) => {
+      const sequence = context.getSequence();
+      let speculation;
+      const toggle = async () => {
+        speculation = await (speculation ? speculation.dispose() : enableSpeculation(sequence));
+        sequence.tokenPredictor?.setPredictedOutput(texts.flatMap((text) => text.slice(-20)));
+      };
+      if (texts.length % 3 > 0) await toggle();
+      return {sequence, toggle};
+    });
+    assert.ok(used > 5, `${used} used`);
   });
 }

@@ -6,6 +6,7 @@ import {join} from "node:path";
 import {json} from "node:stream/consumers";
 import {test} from "node:test";
 import {summarize} from "../dist/bench/summary.js";
+import {advice} from "../dist/cli/advice.js";
 import {DRAFT, GPT2, scratchFolder, SMALL, tiny} from "./support/models.js";
 import {inCheckout, runNode} from "./support/process.js";
 
@@ -97,7 +98,24 @@ test("check says how each draft fits, ranks them with no draft model among them,
   const speeds = ranks.map((rank) => Number(rank[2]));
   assert.deepEqual([speeds.length, speeds], [5, speeds.toSorted((a, b) => b - a)]);
   assert.ok(ranks.some((rank) => rank[1] === "No draft model"));
-  assert.match(stdout, /await createSpeculativeSequence\(context/);
+  const isPlainFastest = ranks.findIndex((rank) => rank[1] === "Plain decoding") === 0;
+  assert.match(stdout, isPlainFastest ? /context\.getSequence\(\)/ : /new LlamaChatSession/);
+});
+
+test("check recommends what it has measured to be fastest", () => {
+  const codeFor = (plain, withoutModel, speed) =>
+    /draftModelPath|createSpeculativeSequence\(context\)|context\.getSequence/.exec(
+      advice({plain, withoutModel, best: {name: "d.gguf", draftPath: "d.gguf", speed}}),
+    )[0];
+  assert.deepEqual(
+    [codeFor(10, 12, 20), codeFor(10, 8, 11), codeFor(10, 12, 12.1), codeFor(10, 8, 9)],
+    ["draftModelPath", "draftModelPath", "createSpeculativeSequence(context)", "context.getSequence"],
+  );
+});
+
+test("on Apple silicon, --cpu takes the host's Metal build with no layer on the GPU", async () => {
+  const {code, stdout} = await runNode([inCheckout("__test__/support/apple-cli.js"), "chat", RANDOM, "--cpu"]);
+  assert.deepEqual([code, JSON.parse(stdout)], [0, {gpu: "auto", gpuLayers: 0}]);
 });
 
 test("chat and bench draft from a memory that an earlier run has filled", async (t) => {

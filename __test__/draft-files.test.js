@@ -1,13 +1,17 @@
 // No file that is given as a draft model ends the process.
 
 import assert from "node:assert/strict";
-import {readFileSync, writeFileSync} from "node:fs";
+import childProcess from "node:child_process";
+import {copyFileSync, readFileSync, writeFileSync} from "node:fs";
+import {syncBuiltinESMExports} from "node:module";
 import {join} from "node:path";
 import {test} from "node:test";
+import {pathToFileURL} from "node:url";
 import fc from "fast-check";
-import {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence} from "foretoken";
+import {createSpeculativeSequence, DraftSequenceTokenPredictor, enableSpeculation, loadDraftSequence} from "foretoken";
 import {continuation, noise, SEED, take} from "./support/generate.js";
 import {contextOf, hostOnlySequenceOf, plainSequenceOf, scratchFolder, tiny} from "./support/models.js";
+import {bun, inCheckout, runNode, runProcess} from "./support/process.js";
 
 const UINT32 = 4;
 const PROMPT = noise(30);
@@ -26,6 +30,7 @@ test("a file that is no draft model gives an error that names it and the cause",
     [file("no-header.gguf", whole.subarray(0, 5000)), /truncated/],
     [file("garbled.gguf", Buffer.from(whole).fill(5, 24, 25)), /damaged/],
     [tiny("embedding"), /embedding/],
+    [tiny("split-00002-of-00002"), /later part of a split model\. Name the first/],
     [tiny("lora"), /LoRA adapter/],
     [tiny("head-only"), /prediction head/],
   ]) {
@@ -52,8 +57,11 @@ function damaged(t, name, choose, value) {
   return path;
 }
 
+const abortingFile = (t) =>
+  damaged(t, "llama", (settings) => settings.find(([key]) => key === "llama.block_count"), 1000);
+
 test("a file on which llama.cpp aborts gets a coded error, and no advice to try the host", async (t) => {
-  const modelPath = damaged(t, "llama", (settings) => settings.find(([key]) => key === "llama.block_count"), 1000);
+  const modelPath = abortingFile(t);
   const error = {code: "ERR_BAD_MODEL_FILE", message: /crashes or hangs on it.+choose another draft model\.$/};
   await assert.rejects(loadDraftSequence({modelPath}), error);
   await assert.rejects(
@@ -98,3 +106,59 @@ for (const name of ["sliding-window", "qwen3.5"]) {
     assert.deepEqual([backend, offReason, drafted > 40], ["host", undefined, true]);
   });
 }
+
+test("a draft that aborts only beside other sequences serves one, and is refused for three", async (t) => {
+  const draftModelPath = tiny("unshareable");
+  const alone = await enableSpeculation(await contextOf(t, tiny("llama")), {draftModelPath});
+  assert.equal(alone.stats.backend, "native");
+  const error = {code: "ERR_UNSUPPORTED_MODEL", message: /several sequences.+context with one sequence/};
+  await assert.rejects(enableSpeculation(await contextOf(t, tiny("llama"), {sequences: 3}), {draftModelPath}), error);
+});
+
+/** Has the next children of this process get a signal each, at their first message. Returns how many were started. */
+function signalChildren(t, signals) {
+  const {fork} = childProcess;
+  const {mock} = t.mock.method(childProcess, "fork", (...parameters) => {
+    const [child, signal] = [fork(...parameters), signals.shift()];
+    return signal ? child.once("message", () => child.kill(signal)) : child;
+  });
+  syncBuiltinESMExports();
+  t.after(() => (mock.restore(), syncBuiltinESMExports()));
+  return () => mock.callCount();
+}
+
+test("a signal from outside says nothing about a file", {skip: process.platform === "win32"}, async (t) => {
+  const modelPath = join(scratchFolder(t), "sound.gguf");
+  copyFileSync(tiny("llama"), modelPath);
+  const started = signalChildren(t, ["SIGKILL", "SIGTERM", "SIGINT"]);
+  await assert.rejects(loadDraftSequence({modelPath}), {code: "ERR_CANCELLED", message: /ended by a signal/});
+  for (let load = 0; load < 2; load++) await (await loadDraftSequence({modelPath})).dispose();
+  assert.equal(started(), 4);
+});
+
+test("under Electron without its runAsNode fuse, a file is tried in a utility process", async (t) => {
+  const {stdout} = await runNode([inCheckout("__test__/support/electron-app.js"), tiny("llama"), abortingFile(t)]);
+  assert.equal(stdout, "loaded\nERR_BAD_MODEL_FILE\n");
+});
+
+test("an app that Bun has compiled starts once, and its files are tried", async (t) => {
+  const [folder, program] = [scratchFolder(t), pathToFileURL(inCheckout("__test__/support/load-drafts.js"))];
+  const source = `require("node:fs").appendFileSync("starts", "x"); import(process.env.PROGRAM);`;
+  writeFileSync(join(folder, "app.cjs"), source);
+  const build = ["build", "--compile", "--compile-autoload-package-json", "app.cjs", "--outfile", "app"];
+  assert.equal((await runProcess(bun(), build, {cwd: folder})).code, 0);
+  const options = {cwd: folder, env: {PROGRAM: program.href}};
+  const {stdout, stderr} = await runProcess(join(folder, "app"), [tiny("llama"), abortingFile(t)], options);
+  assert.deepEqual(
+    [stdout, stderr, readFileSync(join(folder, "starts"), "utf8")],
+    ["loaded\nERR_BAD_MODEL_FILE\n", "", "x"],
+  );
+});
+
+test("a child that turns out to be the app again starts no child of its own, and says so", async () => {
+  const {stdout, stderr} = await runNode([inCheckout("__test__/support/load-drafts.js"), tiny("llama")], {
+    env: {FORETOKEN_CHILD: "1"},
+  });
+  assert.equal(stdout, "loaded\n");
+  assert.match(stderr, /ForetokenWarning: No child process could try.+loaded untried/);
+});

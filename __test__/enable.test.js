@@ -163,3 +163,18 @@ test("LangChain's chat model and its LLM draft, and answer as without drafts", a
     assert.ok(speculation.stats.accepted > 3);
   }
 });
+
+test("a context and a sequence hold nothing of the speculations that have been disposed", async (t) => {
+  const context = await contextOf(t, tiny("hybrid"));
+  const sequence = context.getSequence();
+  const listenersAfterOne = async () => {
+    for (const target of [context, sequence]) {
+      const speculation = await enableSpeculation(target, {draftModelPath: tiny("llama")});
+      await take(sequence.evaluate(PROMPT), 3);
+      await speculation.dispose();
+    }
+    return [context.onDispose.listenerCount, sequence.onDispose.listenerCount];
+  };
+  const first = await listenersAfterOne();
+  assert.deepEqual(await listenersAfterOne(), first);
+});

@@ -78,17 +78,27 @@ async function logitsOf(sequence, tokens) {
   return results.flatMap(({next}) => filter.tokens.map((token) => next.logits.get(token)));
 }
 
-/** The median distance from the reference, on our kernels and on the host's. */
+/** The median and the largest distance from the reference, on our kernels and on the host's. */
 async function errors(t, path, referencePath, tokens, options) {
   const reference = await logitsOf(
     await sequenceOf(t, referencePath, {flashAttention: false, ...cache("F32")}),
     tokens,
   );
-  const error = async (sequence) => {
-    const distances = (await logitsOf(sequence, tokens)).map((logit, index) => Math.abs(logit - reference[index]));
-    return distances.toSorted((a, b) => a - b)[distances.length >> 1];
+  const errorOf = (logits) => {
+    assert.ok(logits.every(Number.isFinite));
+    const distances = logits.map((logit, index) => Math.abs(logit - reference[index])).toSorted((a, b) => a - b);
+    return {median: distances[distances.length >> 1], largest: distances.at(-1)};
   };
-  return [await error(await plainSequenceOf(t, path, options)), await error(await sequenceOf(t, path, options))];
+  const ours = await logitsOf(await plainSequenceOf(t, path, options), tokens);
+  const hosts = await logitsOf(await sequenceOf(t, path, options), tokens);
+  assert.notDeepEqual(ours, hosts, "The kernels did not run.");
+  return [errorOf(ours), errorOf(hosts)];
+}
+
+/** The largest of thousands of errors varies more than their median does, so it gets more room. */
+function assertAsClose(ours, hosts, factor = 1) {
+  const message = `${JSON.stringify(ours)} against ${JSON.stringify(hosts)}`;
+  assert.ok(ours.median <= factor * hosts.median && ours.largest <= 2 * hosts.largest, message);
 }
 
 const TEXT = [
@@ -101,7 +111,7 @@ const TEXT = [
 for (const flashAttention of [true, false]) {
   test(`Q8_0 logits are as close to those of F16 weights as the host's, with flash attention ${flashAttention}`, async (t) => {
     const [ours, hosts] = await errors(t, DRAFT, SMALL, (await modelOf(SMALL)).tokenize(TEXT), {flashAttention});
-    assert.ok(ours <= hosts, `${ours} against ${hosts}`);
+    assertAsClose(ours, hosts);
   });
 }
 
@@ -114,7 +124,7 @@ for (const [name, options] of [
   test(`a ${name} model with ${JSON.stringify(options)} is as close to its weights in F32 as on the host`, async (t) => {
     const [ours, hosts] = await errors(t, tiny(name), tiny(`${name}-decoded`), noise(60), options);
     // A coarse cache makes most of both errors, which are then two draws from one distribution.
-    assert.ok(ours <= (options.flashAttention ? 1.2 : 1) * hosts, `${ours} against ${hosts}`);
+    assertAsClose(ours, hosts, options.flashAttention ? 1.2 : 1);
   });
 }
 
@@ -122,7 +132,34 @@ for (const name of ["sliding-window", "soft-cap", "hybrid", "qwen3.5", "recurren
   test(`a ${name} model in F32 gives the host's logits`, async (t) => {
     for (const flashAttention of [true, false]) {
       const [ours] = await errors(t, tiny(name), tiny(name), noise(40), {flashAttention});
-      assert.ok(ours < 0.01, String(ours));
+      assert.ok(ours.median < 0.01 && ours.largest < 0.1, JSON.stringify(ours));
     }
+  });
+}
+
+test("exactness is not claimed for an architecture whose logits depend on the batch", async (t) => {
+  const [tokens, sequence] = [noise(12), await createSpeculativeSequence(await contextOf(t, tiny("lightning")))];
+  const together = await logitsOf(sequence, tokens);
+  await sequence.clearHistory();
+  const singly = [];
+  for (const token of tokens) singly.push(...(await logitsOf(sequence, [token])));
+  assert.notDeepEqual(singly, together);
+  const {kernels, exact, kernelsReason} = sequence.tokenPredictor.stats;
+  assert.deepEqual([kernels === "host", exact], [false, false]);
+  assert.match(kernelsReason, /architecture "minimax-01" is not known/);
+});
+
+test("nor for one that llama.cpp gets wrong beside other sequences, unless it is alone", async (t) => {
+  const isExact = async (sequences) =>
+    (await createSpeculativeSequence(await contextOf(t, tiny("unshareable"), {sequences}))).tokenPredictor.stats.exact;
+  assert.deepEqual([await isExact(1), await isExact(2)], [true, false]);
+});
+
+for (const name of ["quantized", "experts", "sliding-window", "soft-cap", "hybrid", "qwen3.5", "recurrent"]) {
+  test(`a ${name} target uses only operations that are known to be exact`, async (t) => {
+    const sequence = await createSpeculativeSequence(await contextOf(t, tiny(name)));
+    await trace(sequence, noise(80), 3);
+    const {exact, kernelsReason} = sequence.tokenPredictor.stats;
+    assert.deepEqual([exact, kernelsReason], [true, undefined]);
   });
 }

@@ -1,13 +1,13 @@
 // The addon as a guest in a process: starting, idling and ending.
 
 import assert from "node:assert/strict";
-import {cpSync, readdirSync, readFileSync, symlinkSync} from "node:fs";
-import {availableParallelism} from "node:os";
+import {cpSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync} from "node:fs";
 import {join} from "node:path";
 import {test} from "node:test";
 import {pathToFileURL} from "node:url";
+import {cores} from "../index.js";
 import {scratchFolder} from "./support/models.js";
-import {inCheckout, runNode, runProcess} from "./support/process.js";
+import {bun, inCheckout, runNode, runProcess} from "./support/process.js";
 
 const SCENARIO = inCheckout("__test__/support/scenario.js");
 const ANSWER = "5, 6, 7, 6\n";
@@ -45,17 +45,38 @@ test("eight drafts at once share a bounded set of threads", onLinux, async () =>
 
 test("a draft takes all threads for 0, and no second one under maxThreads 1 or on one core", onLinux, async () => {
   const scenario = (maxThreads, threads) => [SCENARIO, "draftThreads", String(maxThreads), String(threads)];
-  assert.equal(Number((await runNode(scenario(0, 0))).stdout), availableParallelism() - 1);
+  assert.equal(Number((await runNode(scenario(0, 0))).stdout), cores() - 1);
   assert.equal((await runNode(scenario(1, 4))).stdout, "0\n");
   const core = /Cpus_allowed_list:\s*(\d+)/.exec(readFileSync("/proc/self/status", "utf8"))[1];
   assert.equal((await runProcess("taskset", ["-c", core, process.execPath, ...scenario(4, 4)])).stdout, "0\n");
 });
 
+test("a draft takes no second thread in a container with a quota of one core", onLinux, async (t) => {
+  const isV2 = existsSync("/sys/fs/cgroup/cgroup.controllers");
+  const line = isV2 ? /^0::(.*)/m : /^\d+:cpu(?:,cpuacct)?:(.*)/m;
+  const [folder, group] = [scratchFolder(t), line.exec(readFileSync("/proc/self/cgroup", "utf8"))?.[1]];
+  const isolated = ["--map-root-user", "--mount"];
+  if (group === undefined || (await runProcess("unshare", [...isolated, "true"])).code !== 0)
+    return t.skip("This machine has no control groups, or no private mounts to put a quota in.");
+  mkdirSync(join(folder, group), {recursive: true});
+  const files = isV2
+    ? {"cpu.max": "100000 100000", "cgroup.controllers": "cpu"}
+    : {"cpu.cfs_quota_us": "100000", "cpu.cfs_period_us": "100000"};
+  for (const [name, text] of Object.entries(files)) writeFileSync(join(folder, group, name), text);
+  const mount = `mount --bind "$0" /sys/fs/cgroup${isV2 ? "" : "/cpu"} && exec "$@"`;
+  const command = [...isolated, "sh", "-c", mount, folder, process.execPath, SCENARIO, "draftThreads", "4", "4"];
+  assert.equal((await runProcess("unshare", command)).stdout, "0\n");
+});
+
+test("what is disposed is freed at once, without the garbage collector", async () => {
+  const {stdout, stderr} = await runNode([SCENARIO, "disposals"]);
+  const grownMb = JSON.parse(stdout || stderr);
+  for (const [name, mb] of Object.entries(grownMb)) assert.ok(mb < 100, `${mb} MB more after the ${name}`);
+});
+
 test("under Bun it gives the same answer and exits cleanly", async () => {
-  const builds = readdirSync(inCheckout("node_modules/@oven")).filter((name) => !name.includes("musl"));
-  const bun = inCheckout(`node_modules/@oven/${builds[0]}/bin/bun`);
-  assert.deepEqual(await runProcess(bun, [SCENARIO, "answer"]), {code: 0, stdout: ANSWER, stderr: ""});
-  assert.deepEqual(await runProcess(bun, [SCENARIO, "exit"]), {code: 7, stdout: "", stderr: ""});
+  assert.deepEqual(await runProcess(bun(), [SCENARIO, "answer"]), {code: 0, stdout: ANSWER, stderr: ""});
+  assert.deepEqual(await runProcess(bun(), [SCENARIO, "exit"]), {code: 7, stdout: "", stderr: ""});
 });
 
 test("on a CPU without AVX2, retrieval works and loading a model throws", onLinuxX64, async () => {
@@ -101,6 +122,14 @@ test("FORETOKEN_KERNELS forces a lower instruction set, or none", onLinuxX64, as
     assert.deepEqual([kernels, exact], ["host", false]);
     assert.match(kernelsReason, reason);
   }
+});
+
+test("the prefetch hint is tuned on real passes, and changes no bit", onLinuxX64, async () => {
+  const under = async (hint) =>
+    JSON.parse((await runNode([SCENARIO, "prefetch"], {env: {FORETOKEN_PREFETCH: hint}})).stdout);
+  const results = [await under("off"), await under("l1")];
+  assert.deepEqual(results[0].trace, results[1].trace);
+  for (const {logs} of results) assert.match(logs, /fastest prefetch for Q8_0 weights in a batch of 1 is (l1|l2|off)/);
 });
 
 test("a host that fails the trial keeps its own kernels, and stats says why", onLinuxX64, async () => {

@@ -6,7 +6,7 @@ import {setImmediate, setTimeout} from "node:timers/promises";
 import fc from "fast-check";
 import {createSpeculativeSequence, DraftSequenceTokenPredictor, enableSpeculation} from "foretoken";
 import {continuation, noise, Oracle, SEED, take, trace} from "./support/generate.js";
-import {contextOf, DRAFT, MEDIUM, plainSequenceOf, tiny} from "./support/models.js";
+import {contextOf, DRAFT, MEDIUM, onOurKernels, plainSequenceOf, tiny} from "./support/models.js";
 
 /** A context that notes each batch as the number of tokens of each sequence in it. */
 async function watchedContext(t, model, options) {
@@ -174,3 +174,25 @@ test("a sequence that is disposed in the middle of a shared pass ends alone", as
   await failing;
   assert.deepEqual(tokens, await continuation(await plainSequenceOf(t, tiny("llama")), noise(5), 30));
 });
+
+for (const name of ["sliding-window", "hybrid"]) {
+  test(`on a ${name} target, answers go on during a prompt that crosses the interval of checkpoints`, async (t) => {
+    const [setup, checkpoints] = [{contextSize: 2048, sequences: 2}, {interval: 400}];
+    const read = async (sequence) => {
+      await sequence.evaluateWithoutGeneratingNewTokens(noise(3));
+      return [await take(sequence.evaluate(noise(1200, 1), {yieldEogToken: true}), 3), sequence.lastCheckpointIndex];
+    };
+    const context = await contextOf(t, tiny(name), setup);
+    await enableSpeculation(context);
+    const [chat, reader] = [context.getSequence(), context.getSequence({checkpoints})];
+    let result;
+    for await (const _ of chat.evaluate(noise(5), {yieldEogToken: true})) {
+      if (chat.nextTokenIndex === 8) void read(reader).then((it) => (result = it));
+      if (result) break;
+    }
+    assert.ok(chat.tokenPredictor.stats.lastAnswer.passes > 1200 / 64);
+    const plain = onOurKernels(await contextOf(t, tiny(name), setup)).getSequence({checkpoints});
+    assert.deepEqual(result, await read(plain));
+    assert.ok(result[1] > 400);
+  });
+}

@@ -51,7 +51,8 @@ export async function contextOf(t, model, options = {}) {
 export const sequenceOf = async (...parameters) => (await contextOf(...parameters)).getSequence();
 
 export function onOurKernels(context) {
-  ContextKernels.of(context).join(true);
+  const {kernels, kernelsReason} = ContextKernels.of(context).join(true).arithmetic;
+  assert.notEqual(kernels, "host", kernelsReason);
   return context;
 }
 

@@ -8,6 +8,7 @@ import {isMainThread, parentPort, Worker, workerData} from "node:worker_threads"
 if (process.argv[3] === "host-first") await (await import("./models.js")).llama();
 const {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence, NgramTokenPredictor} =
   await import("foretoken");
+const {enableSpeculation, openDraftMemory, setLogger} = await import("foretoken");
 const {DRAFT, modelOf, SMALL, tiny} = await import("./models.js");
 const {noise, take, trace} = await import("./generate.js");
 
@@ -142,6 +143,48 @@ const SCENARIOS = {
   },
   async kernels() {
     console.log(JSON.stringify(await traceOnNewLlama()));
+  },
+  async prefetch() {
+    const logs = [];
+    setLogger((_, message) => logs.push(message));
+    const sequence = await createSpeculativeSequence(await contextOf(DRAFT), {
+      tokenPredictor: new NgramTokenPredictor({maxTokens: 0}),
+    });
+    console.log(JSON.stringify({trace: await trace(sequence, noise(4), 40), logs: logs.join("\n")}));
+  },
+  /** Prints the megabytes that 60 more of each thing take, if all are disposed but none can be collected. */
+  async disposals() {
+    const [context, kept, grown] = [await contextOf(tiny("llama")), [], {}];
+    const draftSequence = await loadDraftSequence({modelPath: tiny("llama")});
+    const makers = {
+      speculations: () => enableSpeculation(context, {draftModelPath: tiny("llama")}),
+      async memories() {
+        const memory = await openDraftMemory();
+        await memory.add(noise(100_000).join(" "));
+        return memory;
+      },
+      async drafts() {
+        const draft = await loadDraftSequence({modelPath: tiny("hybrid"), contextSize: 64});
+        await (
+          await createSpeculativeSequence(context, {tokenPredictor: new DraftSequenceTokenPredictor(draft)})
+        ).dispose();
+        return draft;
+      },
+      async contexts() {
+        const own = await contextOf(tiny("llama"));
+        await createSpeculativeSequence(own, {tokenPredictor: new DraftSequenceTokenPredictor(draftSequence)});
+        return own;
+      },
+    };
+    for (const [name, make] of Object.entries(makers)) {
+      const rssAfter = async (count) => {
+        for (let made = 0; made < count; made++) await kept[kept.push(await make()) - 1].dispose();
+        return process.memoryUsage.rss() / 2 ** 20;
+      };
+      const before = await rssAfter(15);
+      grown[name] = Math.round((await rssAfter(60)) - before);
+    }
+    console.log(JSON.stringify(grown));
   },
   /** The first to hook the host is a worker, which then ends. */
   async hookInWorker() {
