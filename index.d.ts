@@ -29,6 +29,32 @@ export declare class NativeChain {
   clear(): void
 }
 
+/** It must live until its context is freed or unreachable. */
+export declare class NativeDoor {
+  /** Takes a live `AddonContext` and its `AddonModel`. It cannot crash, and throws the reason if it finds no way in. */
+  constructor(context: object, model: object, batchSize: number, sequences: number)
+  /** The path of the host's addon. */
+  get file(): string
+  /** Must pass before any later method is called. Only for a live context, on a host whose door is proved. */
+  confirm(vocabularySize: number): void
+  /**
+   * The top token and its probability after a token of the latest batch. Only for one that has logits, and only
+   * between batches.
+   */
+  topToken(index: number): [number, number] | null
+  /** It cannot crash. If the kernels are not meant to run here, the error's code is `EXPECTED`. */
+  checkKernels(): void
+  /** Only once, and on a host on which the kernels are proved. */
+  startKernels(): StartedKernels
+  /** Says whether the kernels compute the batch that the context is just about to decode. */
+  prepare(isOn: boolean): void
+  get haveKernelsRun(): boolean
+  /** An operation of the model that may round by the batch, if one has been met. */
+  get inexactOperation(): string | null
+  /** Ends the kernels' threads. Only for a context that has been freed. */
+  stopKernels(): void
+}
+
 export declare class NativeDraftContext {
   constructor()
   load(options: LoadOptions, onProgress: (fraction: number) => void): Promise<LoadedModel>
@@ -56,27 +82,6 @@ export declare class NativeEngine {
   verified(members: Array<[number, number]>, ms: number): void
   checkpointed(ms: number): void
   rolledBack(ms: number): void
-}
-
-/** It must live until its context is freed or unreachable. */
-export declare class NativeKernels {
-  /** The instruction set. */
-  readonly name: string
-  /** Whether another device may take large batches. */
-  readonly hasAccelerator: boolean
-  /** Takes the `AddonContext` and the `AddonModel` of a host with a known llama.cpp. Throws the reason if the kernels cannot run. */
-  constructor(context: object, model: object, batchSize: number, sequences: number)
-  /** Only for the moment before the context decodes a batch. */
-  prepare(isOn: boolean): void
-  /** An operation of the model that may round by the batch, if one has been met. */
-  get inexactOperation(): string | null
-  /**
-   * The top token and its probability after a token of the latest batch. Only for one that has logits, and only
-   * between batches.
-   */
-  topToken(index: number): [number, number] | null
-  /** Ends the threads. Only for a context that has been freed. */
-  close(): void
 }
 
 export declare class NativeMemory {
@@ -250,6 +255,9 @@ export interface ModelInfo {
 /** Without `bytes`, a file keeps its own size. */
 export declare function openMemory(path?: string | undefined | null, bytes?: number | undefined | null): Promise<NativeMemory>
 
+/** The path of this addon. */
+export declare function ownFile(): string
+
 export type PassDemand =
   | { kind: 'Everything' }
   | { kind: 'Loop'; room: number; usable: number }
@@ -329,6 +337,13 @@ export declare function shutDown(): void
 
 /** Has `shutDown` called when this thread ends. `process.exit` skips such hooks, so it needs its own call. */
 export declare function shutDownWithThread(): void
+
+export interface StartedKernels {
+  /** The instruction set. */
+  name: string
+  /** Whether another device may take large batches. */
+  hasAccelerator: boolean
+}
 
 export declare function startLogging(listener: (level: 'error' | 'warn' | 'debug', message: string) => void): void
 

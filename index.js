@@ -780,11 +780,11 @@ if (
   }
 }
 
-const { NativeChain, NativeDraftContext, NativeEngine, NativeKernels, NativeMemory, NativeModel, NativeSequence, NativeVocabulary, Responder, TokenTexts, buildInfo, cores, draftSources, openMemory, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
+const { NativeChain, NativeDoor, NativeDraftContext, NativeEngine, NativeMemory, NativeModel, NativeSequence, NativeVocabulary, Responder, TokenTexts, buildInfo, cores, draftSources, openMemory, ownFile, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
 export { NativeChain }
+export { NativeDoor }
 export { NativeDraftContext }
 export { NativeEngine }
-export { NativeKernels }
 export { NativeMemory }
 export { NativeModel }
 export { NativeSequence }
@@ -795,6 +795,7 @@ export { buildInfo }
 export { cores }
 export { draftSources }
 export { openMemory }
+export { ownFile }
 export { shutDown }
 export { shutDownWithThread }
 export { startLogging }

@@ -11,6 +11,7 @@ import fc from "fast-check";
 import {createSpeculativeSequence, DraftSequenceTokenPredictor, enableSpeculation, loadDraftSequence} from "foretoken";
 import {continuation, noise, SEED, take} from "./support/generate.js";
 import {contextOf, hostOnlySequenceOf, plainSequenceOf, scratchFolder, tiny} from "./support/models.js";
+import {onUnix} from "./support/platform.js";
 import {bun, inCheckout, runNode, runProcess} from "./support/process.js";
 
 const UINT32 = 4;
@@ -127,7 +128,7 @@ function signalChildren(t, signals) {
   return () => mock.callCount();
 }
 
-test("a signal from outside says nothing about a file", {skip: process.platform === "win32"}, async (t) => {
+test("a signal from outside says nothing about a file", onUnix, async (t) => {
   const modelPath = join(scratchFolder(t), "sound.gguf");
   copyFileSync(tiny("llama"), modelPath);
   const started = signalChildren(t, ["SIGKILL", "SIGTERM", "SIGINT"]);

@@ -139,10 +139,6 @@ test("a sequence that could not be created leaves no kernels behind", async (t) 
 });
 
 const DOUBTS = {
-  "another llama.cpp": [
-    (t, context) => t.mock.getter(context.model.llama, "llamaCppRelease", () => ({release: "b1"})),
-    /does not know the inside of llama.cpp b1/,
-  ],
   "members that are not where they should be": [
     (t, context) => t.mock.getter(context, "totalSequences", () => 7),
     /lays out its contexts/,

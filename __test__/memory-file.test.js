@@ -9,10 +9,10 @@ import {test} from "node:test";
 import {openDraftMemory} from "foretoken";
 import {knowsSecret, newPath, recalled, SECRET} from "./support/memory.js";
 import {scratchFolder} from "./support/models.js";
+import {onUnix} from "./support/platform.js";
 import {inCheckout, runNode, runProcess} from "./support/process.js";
 
 const sampleOf = (version) => inCheckout(`__test__/stored/memory-version-${version}.bin`);
-const onUnix = {skip: process.platform === "win32"};
 
 /** Python's SQLite stands for another program. The script has the file as `file`. */
 const inPython = (script, path) => [

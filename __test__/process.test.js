@@ -7,12 +7,11 @@ import {test} from "node:test";
 import {pathToFileURL} from "node:url";
 import {cores} from "../index.js";
 import {scratchFolder} from "./support/models.js";
+import {onLinux, onLinuxX64} from "./support/platform.js";
 import {bun, inCheckout, runNode, runProcess} from "./support/process.js";
 
 const SCENARIO = inCheckout("__test__/support/scenario.js");
 const ANSWER = "5, 6, 7, 6\n";
-const onLinux = {skip: process.platform !== "linux"};
-const onLinuxX64 = {skip: onLinux.skip || process.arch !== "x64"};
 
 test("with no generation it uses no CPU, prints nothing, and lets Node exit without dispose", async () => {
   assert.deepEqual(await runNode([SCENARIO, "idle"]), {code: 0, stdout: `${ANSWER}idle\n`, stderr: ""});

@@ -26,6 +26,15 @@ export function warnVisibly(message: string): void {
   else process.emitWarning(message, "ForetokenWarning");
 }
 
+const warned = new Set<string>();
+
+/** For speed that is lost to a host which foretoken does not know. It is a process warning even with a logger. */
+export function warnOnce(message: string): void {
+  log("debug", message);
+  if (!warned.has(message)) process.emitWarning(message, "ForetokenWarning");
+  warned.add(message);
+}
+
 export function log(level: LogLevel, message: string): void {
   try {
     current?.(level, message);

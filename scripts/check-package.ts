@@ -1,4 +1,5 @@
-// Installs foretoken outside the checkout in each way that users can, and runs the README's example there.
+// Installs foretoken outside the checkout in each way that users can, and runs the README's example there. It also
+// tests the tarball beside the oldest and the newest host.
 
 import assert from "node:assert/strict";
 import {
@@ -74,9 +75,10 @@ writeFileSync(
   JSON.stringify({compilerOptions, include: ["examples"], exclude: ["examples/langchain.ts"]}),
 );
 
+const npm = (...parameters: string[]) =>
+  run("npm", [...parameters, "--no-audit", "--no-fund", "--prefer-offline", "--loglevel=error"], {cwd: app});
+
 function tryInstall(sources: string[], ...options: string[]): void {
-  const npm = (...parameters: string[]) =>
-    run("npm", [...parameters, "--no-audit", "--no-fund", "--prefer-offline", "--loglevel=error"], {cwd: app});
   npm("install", ...options, ...sources);
   assert.match(output(process.execPath, ["example.js"], {cwd: app}), /Paris/);
   assert.equal(output("npx", ["--no", "--", "foretoken", "--version"], {cwd: app}).trim(), manifest.version);
@@ -84,12 +86,35 @@ function tryInstall(sources: string[], ...options: string[]): void {
   npm("uninstall", "--ignore-scripts", "foretoken", `${manifest.napi.packageName}-${platform}`);
 }
 
+/** Runs these test files on the installed tarball, beside this version of the host. */
+function tryHost(version: string, tarball: string, tests: string[]): void {
+  npm(
+    "install",
+    "--ignore-scripts",
+    `node-llama-cpp@${version}`,
+    tarball,
+    `fast-check@${manifest.devDependencies["fast-check"]}`,
+  );
+  const installed = join(app, "node_modules", "foretoken");
+  cpSync(join(root, "__test__"), join(installed, "__test__"), {recursive: true});
+  for (const name of tests)
+    run(process.execPath, ["--test-reporter=spec", `__test__/${name}.test.js`], {cwd: installed});
+  npm("uninstall", "--ignore-scripts", "foretoken");
+}
+
 const whole = pack(staged("with-binary", [binary]), "whole");
 run("npx", ["publint", "--strict", whole]);
 run("npx", ["attw", "--profile", "esm-only", "--format", "ascii", whole]);
 
 useBuildCache();
-tryInstall([`node-llama-cpp@${manifest.devDependencies["node-llama-cpp"]}`, ...registryTarballs()], "--ignore-scripts");
+// `proof` also runs with the list of known hosts emptied. The newest host has had all other tests in the checkout.
+const [oldest, newest] = [
+  manifest.peerDependencies["node-llama-cpp"].replace("^", ""),
+  manifest.devDependencies["node-llama-cpp"],
+];
+tryHost(oldest, whole, ["platform", "proof", "any-use", "erasing", "adoption", "together", "draft-models"]);
+tryHost(newest, whole, ["platform", "proof"]);
+tryInstall(registryTarballs(), "--ignore-scripts");
 tryInstall([whole], "--ignore-scripts");
 // This builds the last commit, not the working tree.
 tryInstall([`git+${pathToFileURL(root)}`]);

@@ -6,8 +6,16 @@ import {buildSync} from "esbuild";
 import {root} from "./places.js";
 import {run} from "./run.js";
 
-const PROGRAMS = ["index", "cli/main", "draft/trial-child"];
-const IMPORTED_BY_TESTS = ["host/kernels", "host/grammar", "bench/prompts", "bench/summary", "cli/advice"];
+const PROGRAMS = ["index", "cli/main", "draft/trial-child", "host/proof/child"];
+const IMPORTED_BY_TESTS = [
+  "host/kernels",
+  "host/door",
+  "host/grammar",
+  "host/proof/known",
+  "bench/prompts",
+  "bench/summary",
+  "cli/advice",
+];
 
 const outdir = join(root, "dist");
 rmSync(outdir, {recursive: true, force: true});

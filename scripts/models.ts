@@ -48,3 +48,9 @@ export function otherModel(name: "gpt2" | "hybrid"): string {
 export function makeTinyModels(): void {
   once(join(modelsFolder, "tiny"), ["tiny.py", "smollm.py"], () => runPython("tiny.py", modelsFolder));
 }
+
+export function makeTestModels(): void {
+  smolLm("135M-Instruct-F16", "135M-Instruct-Q8_0", "135M-Instruct-Q8_0-fewer", "360M-Instruct-F16");
+  otherModel("gpt2");
+  makeTinyModels();
+}

@@ -2,8 +2,8 @@
 
 import {join} from "node:path";
 import {fileURLToPath} from "node:url";
-import envPaths from "env-paths";
+import {cacheFolder} from "../lib/cache.js";
 
 export const root = fileURLToPath(new URL("..", import.meta.url));
-export const cache = process.env.FORETOKEN_CACHE ?? envPaths("foretoken", {suffix: ""}).cache;
+export const cache = cacheFolder();
 export const modelsFolder = join(cache, "models");

@@ -3,13 +3,13 @@
 import {readdirSync, readFileSync} from "node:fs";
 import {join} from "node:path";
 import {compile} from "./compile.js";
-import {makeTinyModels, otherModel, smolLm} from "./models.js";
+import {makeTestModels} from "./models.js";
 import {root} from "./places.js";
 import {fail, run, succeeds} from "./run.js";
-import {BUILD_TOOLS, installTools, PYTHON, type Tool} from "./tools.js";
+import {BUILD_TOOLS, installTools, PYTHON, QEMU, type Tool} from "./tools.js";
 
 const LINUX_TEST_TOOLS: Tool[] = [
-  {name: "qemu-user", isPresent: () => succeeds("qemu-x86_64", "--version"), debian: "qemu-user"},
+  QEMU,
   {
     name: "Mesa's Vulkan drivers",
     isPresent: () => succeeds("sh", "-c", "ls /usr/share/vulkan/icd.d/lvp_icd*"),
@@ -32,9 +32,7 @@ run("npx", ["tsc"]);
 run("cargo", ["clippy", "--workspace", "--all-targets", "--release", "--locked", "--", "--deny", "warnings"]);
 run("cargo", ["test", "--workspace", "--release", "--locked"]);
 
-smolLm("135M-Instruct-F16", "135M-Instruct-Q8_0", "135M-Instruct-Q8_0-fewer", "360M-Instruct-F16");
-otherModel("gpt2");
-makeTinyModels();
+makeTestModels();
 const tests = readdirSync(join(root, "__test__")).filter((name) => name.endsWith(".test.js"));
 // One at a time: llama.cpp's threads spin, so two models on the same cores crawl.
 run(process.execPath, [

@@ -36,6 +36,12 @@ export const PYTHON: Tool = {
   homebrew: "python",
 };
 
+export const QEMU: Tool = {
+  name: "qemu-user",
+  isPresent: () => succeeds("qemu-x86_64", "--version"),
+  debian: "qemu-user",
+};
+
 export function requireTools(tools: Tool[]): void {
   const missing = tools.filter((tool) => !tool.isPresent());
   if (missing.length > 0)

@@ -3,10 +3,10 @@
 
 pub mod candidates;
 pub mod chain;
+pub mod door;
 pub mod draft_context;
 pub mod engine;
 mod error;
-pub mod kernels;
 pub mod logging;
 pub mod memory;
 mod promise;

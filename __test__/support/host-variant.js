@@ -5,13 +5,14 @@ import {mkdtempSync, readFileSync, rmSync, symlinkSync} from "node:fs";
 import {createRequire} from "node:module";
 import {tmpdir} from "node:os";
 import {join} from "node:path";
-import {inCheckout} from "./process.js";
+import {fileURLToPath} from "node:url";
 
-const hasAmx = process.platform === "linux" && readFileSync("/proc/cpuinfo", "utf8").includes("amx_int8");
+const hasAmx =
+  process.platform === "linux" && process.arch === "x64" && readFileSync("/proc/cpuinfo", "utf8").includes("amx_int8");
 const variant = process.env.HOST_VARIANT ?? (hasAmx ? "icelake" : "");
 
 if (variant !== "") {
-  const binaries = inCheckout("node_modules/@node-llama-cpp/linux-x64/bins/linux-x64");
+  const binaries = fileURLToPath(new URL("../bins/linux-x64", import.meta.resolve("@node-llama-cpp/linux-x64")));
   const [folder, file] = [mkdtempSync(join(tmpdir(), "foretoken-")), `libggml-cpu-${variant}.so`];
   symlinkSync(join(binaries, file), join(folder, file));
   // The host loads the best of its own folder only if it finds no CPU backend there already.

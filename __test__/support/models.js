@@ -4,13 +4,15 @@ import {availableParallelism, tmpdir} from "node:os";
 import {join} from "node:path";
 import envPaths from "env-paths";
 import {getLlama, LlamaLogLevel} from "node-llama-cpp";
+import {Door} from "../../dist/host/door.js";
 import {ContextKernels} from "../../dist/host/kernels.js";
 import "./host-variant.js";
+import {CPU_BUILD, HAS_KERNELS} from "./platform.js";
 
-const folder = join(process.env.FORETOKEN_CACHE ?? envPaths("foretoken", {suffix: ""}).cache, "models");
+export const MODELS = join(process.env.FORETOKEN_CACHE ?? envPaths("foretoken", {suffix: ""}).cache, "models");
 
 function existing(...parts) {
-  const path = join(folder, ...parts);
+  const path = join(MODELS, ...parts);
   assert.ok(existsSync(path), `${path} is missing. npm test makes it.`);
   return path;
 }
@@ -25,7 +27,7 @@ export const tiny = (name) => existing("tiny", `${name}.gguf`);
 let started;
 export const llama = () =>
   (started ??= getLlama({
-    gpu: false,
+    gpu: CPU_BUILD,
     maxThreads: Math.min(4, availableParallelism()),
     logLevel: LlamaLogLevel.disabled,
   }));
@@ -35,14 +37,23 @@ export function modelOf(modelPath) {
   if (!models.has(modelPath))
     models.set(
       modelPath,
-      llama().then((it) => it.loadModel({modelPath})),
+      llama().then((it) => it.loadModel({modelPath, gpuLayers: 0})),
     );
   return models.get(modelPath);
+}
+
+let proved;
+/** On a host that is new to foretoken, `onOurKernels` cannot wait for the proof. So a context of its own goes first. */
+async function prove(model) {
+  const context = await model.createContext({contextSize: 64});
+  await Door.of(context).proving;
+  await context.dispose();
 }
 
 /** The context ends with the test. */
 export async function contextOf(t, model, options = {}) {
   const loaded = typeof model === "string" ? await modelOf(model) : model;
+  await (proved ??= prove(loaded));
   const context = await loaded.createContext({contextSize: 512, ...options});
   t.after(() => context.dispose());
   return context;
@@ -52,7 +63,7 @@ export const sequenceOf = async (...parameters) => (await contextOf(...parameter
 
 export function onOurKernels(context) {
   const {kernels, kernelsReason} = ContextKernels.of(context).join(true).arithmetic;
-  assert.notEqual(kernels, "host", kernelsReason);
+  assert.equal(kernels !== "host", HAS_KERNELS, kernelsReason);
   return context;
 }
 
@@ -69,7 +80,7 @@ export function scratchFolder(t) {
 export async function hostOnlySequenceOf(t, path, options) {
   const modelPath = join(scratchFolder(t), "model.gguf");
   symlinkSync(path, modelPath);
-  const model = await (await llama()).loadModel({modelPath});
+  const model = await (await llama()).loadModel({modelPath, gpuLayers: 0});
   t.after(() => model.dispose());
   rmSync(modelPath);
   return sequenceOf(t, model, options);

@@ -4,6 +4,7 @@ import {once} from "node:events";
 import {readdirSync} from "node:fs";
 import {setTimeout} from "node:timers/promises";
 import {isMainThread, parentPort, Worker, workerData} from "node:worker_threads";
+import {CPU_BUILD} from "./platform.js";
 
 if (process.argv[3] === "host-first") await (await import("./models.js")).llama();
 const {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence, NgramTokenPredictor} =
@@ -42,7 +43,7 @@ async function answer() {
 
 async function traceOnNewLlama() {
   const {getLlama} = await import("node-llama-cpp");
-  const llama = await getLlama({gpu: false, maxThreads: 2, logLevel: "disabled"});
+  const llama = await getLlama({gpu: CPU_BUILD, maxThreads: 2, logLevel: "disabled"});
   const model = await llama.loadModel({modelPath: tiny("quantized")});
   const sequence = await createSpeculativeSequence(await model.createContext({contextSize: 256}));
   const {kernels, kernelsReason, exact} = sequence.tokenPredictor.stats;
@@ -103,7 +104,7 @@ const SCENARIOS = {
   async draftThreads() {
     const [maxThreads, threads] = process.argv.slice(3).map(Number);
     const {getLlama} = await import("node-llama-cpp");
-    const llama = await getLlama({gpu: false, maxThreads, logLevel: "disabled"});
+    const llama = await getLlama({gpu: CPU_BUILD, maxThreads, logLevel: "disabled"});
     const model = await llama.loadModel({modelPath: tiny("llama")});
     const targetSequence = (await model.createContext({contextSize: 256})).getSequence();
     const draftOnce = async (draftSequence) => {

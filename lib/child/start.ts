@@ -5,6 +5,7 @@ import type {EventEmitter} from "node:events";
 import {createRequire} from "node:module";
 import {constants} from "node:os";
 import {inPackage} from "../package.js";
+import type {Report} from "./report.js";
 
 /** Set in the child. If that turns out to be the app again, it starts no child of its own. */
 const MARK = "FORETOKEN_CHILD";
@@ -21,21 +22,26 @@ interface Child {
   send(message: string): void;
 }
 
-/**
- * Rejects if no child can be started.
- * @param hear Gets each message of the child, which waits for that. It returns true to end the child.
- */
-export async function runChild(
-  program: string,
-  parameters: string[],
-  timeoutMs: number,
-  hear: (message: string) => boolean,
-): Promise<Ending> {
+/** What a child has come to. */
+export interface Result {
+  ending: Ending;
+  /** The last thing that it has reported, if any. */
+  message?: string | undefined;
+}
+
+/** Rejects if no child can be started. A run that a signal from outside has ended says nothing, so it is repeated once. */
+export async function runChild(program: string, parameters: string[], timeoutMs: number): Promise<Result> {
+  const first = await runOnce(program, parameters, timeoutMs);
+  return first.ending === "interrupted" ? runOnce(program, parameters, timeoutMs) : first;
+}
+
+async function runOnce(program: string, parameters: string[], timeoutMs: number): Promise<Result> {
   if (process.env[MARK]) throw new Error("this process is such a child itself");
   const env = {...process.env, [MARK]: "1", GGML_NO_BACKTRACE: "1"};
   const path = inPackage(program);
   const child = await startInElectron(path, parameters, env).catch(() => startAsNode(path, parameters, env));
   let ending: Ending | undefined;
+  let message: string | undefined;
   const kill = (reason: Ending) => {
     ending ??= reason;
     try {
@@ -45,10 +51,14 @@ export async function runChild(
     }
   };
   const timer = setTimeout(() => kill("hung"), timeoutMs);
-  return new Promise<Ending>((resolve, reject) => {
-    child.process.on("message", (message) => (hear(String(message)) ? kill("ended") : child.send("heard")));
+  return new Promise<Result>((resolve, reject) => {
+    child.process.on("message", (report: Report) => {
+      message = report.message;
+      if (report.isLast) kill("ended");
+      else child.send("heard");
+    });
     child.process.on("error", (error) => child.process.pid === undefined && reject(error));
-    child.process.on("exit", (code, signal) => resolve(ending ?? endingOf(code, signal)));
+    child.process.on("exit", (code, signal) => resolve({ending: ending ?? endingOf(code, signal), message}));
   }).finally(() => clearTimeout(timer));
 }
 

@@ -3,6 +3,7 @@
 import type {Llama} from "node-llama-cpp";
 import type {NativeEngine, NativeModel, Question, Responder, Response} from "../../index.js";
 import {messageOf} from "../errors.js";
+import {Door} from "../host/door.js";
 import {ContextKernels} from "../host/kernels.js";
 import {threadLimit} from "../host/threads.js";
 import {textsOf} from "../host/vocabulary.js";
@@ -21,6 +22,7 @@ export function modelIn(engine: NativeEngine, backend: Backend, llama: Llama): P
 }
 
 async function add(engine: NativeEngine, backend: Backend, llama: Llama): Promise<NativeModel> {
+  if (backend.name === "host") await Door.of(backend.sequences[0].context).proving;
   const lease = backend.name === "host" ? ContextKernels.of(backend.sequences[0].context).join("either") : undefined;
   const kernels = lease?.arithmetic.kernels ?? native.buildInfo().kernels ?? "host";
   lease?.release();

@@ -1,6 +1,12 @@
 // The second backend: serves the engine's requests on a sequence of the host, through its public API alone.
 
-import type {ControlledEvaluateInputItem, EvaluationPriority, LlamaContextSequence, Token} from "node-llama-cpp";
+import {
+  type ControlledEvaluateInputItem,
+  type EvaluationPriority,
+  getModuleVersion,
+  type LlamaContextSequence,
+  type Token,
+} from "node-llama-cpp";
 import type {Columns, HostReply, HostRequest} from "../../index.js";
 import {isRecurrent} from "../host/device.js";
 import {columnsOfMap} from "../sampling/columns.js";
@@ -10,6 +16,13 @@ const CANDIDATES = {needed: 16, most: 64};
 
 /** Engines that share a sequence take turns. */
 const queues = new WeakMap<LlamaContextSequence, Promise<unknown>>();
+
+let version: Promise<string> | undefined;
+
+/** An older host gives only probabilities, so a token that a bias would lift from below the top is not drafted there. */
+async function givesLogits(): Promise<boolean> {
+  return !/^3\.2[01]\./.test(await (version ??= getModuleVersion()));
+}
 
 export function evaluateOnHost(
   sequence: LlamaContextSequence,
@@ -34,7 +47,10 @@ async function serve(
   const includeTop = request.needsAllLogits ? CANDIDATES.most : CANDIDATES.needed;
   const logits = {filter: {tokens: request.favoured as Token[], includeTop}};
   // At temperature 1, top-k leaves the logits as they are and spares the host a sort of all of them.
-  const options = request.favoured.length === 0 ? {temperature: 1, topK: includeTop, topP: 1} : {};
+  const top = {temperature: 1, topK: includeTop, topP: 1};
+  const generateNext = (await givesLogits())
+    ? {logits, options: request.favoured.length === 0 ? top : {}}
+    : {probabilities: true, options: top};
 
   /** Brings the cache to `tokens`, and adds a row for each from `firstOutput` on. */
   async function evaluate(tokens: Token[], firstOutput: number): Promise<void> {
@@ -51,12 +67,14 @@ async function serve(
   async function append(tokens: Token[], firstOutput: number): Promise<void> {
     const start = sequence.nextTokenIndex;
     const item = (token: Token, index: number): ControlledEvaluateInputItem =>
-      start + index < firstOutput ? token : [token, {generateNext: {logits, options}}];
+      start + index < firstOutput ? token : [token, {generateNext}];
     const input = tokens.slice(start).map(item);
     const results = await sequence.controlledEvaluate(input, {evaluationPriority: priority as EvaluationPriority});
     reply.tokens += input.length;
     for (let index = Math.max(0, firstOutput - start); index < input.length; index++) {
-      const row = results[index]?.next.logits;
+      const {logits: given, probabilities} = results[index]?.next ?? {};
+      const row =
+        given ?? (probabilities && new Map([...probabilities].map(([token, share]) => [token, Math.log(share)])));
       if (!row) throw new Error("node-llama-cpp returned no logits");
       reply.rows.push(columnsOfMap(row));
     }

@@ -1,7 +1,7 @@
 // The program that trial.ts starts. It does with a model file what drafting would, and reports each stage.
 
 import type {LlamaContextSequence, Token} from "node-llama-cpp";
-import {report} from "../child/report.js";
+import {finish, report} from "../child/report.js";
 import type {Runner, Stage} from "./trial.js";
 
 const CONTEXT_SIZE = 128;
@@ -71,5 +71,5 @@ async function run(): Promise<void> {
 
 await run().catch(() => {});
 // Where llama.cpp does not even start, nothing has been tried.
-if (hasBegun) await begin("done");
+if (hasBegun) await finish("done" satisfies Stage);
 process.exit();

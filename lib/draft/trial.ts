@@ -3,7 +3,7 @@
 
 import {stat} from "node:fs/promises";
 import type {Llama} from "node-llama-cpp";
-import {type Ending, runChild} from "../child/start.js";
+import {type Result, runChild} from "../child/start.js";
 import {codedError, messageOf} from "../errors.js";
 import {warnVisibly} from "../logger.js";
 import {unlessAborted} from "../promises.js";
@@ -11,8 +11,6 @@ import {unlessAborted} from "../promises.js";
 /** The child's time: this much, and more for a disk that reads 10 MB a second. */
 const PATIENCE_MS = 30_000;
 const SLOWEST_BYTES_PER_MS = 10_000;
-/** A trial that a signal from outside has ended says nothing about the file, so it is made up to this many times. */
-const ATTEMPTS = 2;
 /** Enough for a batch in which a slot between two others is idle. */
 const MOST_SLOTS = 3;
 
@@ -52,14 +50,11 @@ export async function tryFile(path: string, wanted: Runner, signal?: AbortSignal
 
 async function judge(path: string, runner: Runner, timeoutMs: number): Promise<Verdict> {
   const problem = `Cannot load the model ${JSON.stringify(path)}`;
-  let [stage, ending, cause]: [string | undefined, Ending, string] = [undefined, "interrupted", "it did not start"];
-  for (let attempt = 0; attempt < ATTEMPTS && ending === "interrupted"; attempt++) {
-    stage = undefined;
-    const hear = (message: string) => (stage = message) === "done";
-    ending = await runChild("dist/draft/trial-child.js", [path, JSON.stringify(runner)], timeoutMs, hear).catch(
-      (error: unknown) => ((cause = messageOf(error)), "ended"),
-    );
-  }
+  let cause = "it did not start";
+  const parameters = [path, JSON.stringify(runner)];
+  const {ending, message: stage} = await runChild("dist/draft/trial-child.js", parameters, timeoutMs).catch(
+    (error: unknown): Result => ((cause = messageOf(error)), {ending: "ended"}),
+  );
   if (ending === "interrupted") {
     const message = `${problem}: the process that tries it was ended by a signal, twice. Check that there is enough free memory, and try again.`;
     throw codedError("ERR_CANCELLED", message);

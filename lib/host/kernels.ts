@@ -1,19 +1,10 @@
 // Decides whose arithmetic a context of the host uses: ours while any user of foretoken on it wants that.
 
 import type {LlamaContext} from "node-llama-cpp";
-import type {NativeKernels} from "../../index.js";
-import {codedError, messageOf} from "../errors.js";
-import {log} from "../logger.js";
-import {native} from "../native.js";
+import {codedError} from "../errors.js";
 import {deviceOf} from "./device.js";
+import {Door} from "./door.js";
 import {whyInexact} from "./exactness.js";
-import {nativeContextOf} from "./internals/context.js";
-
-/**
- * The releases of llama.cpp in node-llama-cpp 3.22.0 to 3.22.3. The hook tries what it can at run time, but it must
- * call a C++ method to do so, and no trial shows beforehand that this is still in its place.
- */
-const KNOWN_RELEASES = new Set(["v0.5.0", "v0.7.0", "v0.9.0"]);
 
 /** Whose code computes the target's passes. */
 export interface Arithmetic {
@@ -56,7 +47,6 @@ export class ContextKernels {
   readonly #context: LlamaContext;
   /** Known once anyone has wanted the kernels. */
   #best: Arithmetic | undefined;
-  #native: NativeKernels | undefined;
 
   private constructor(context: LlamaContext) {
     this.#context = context;
@@ -70,7 +60,9 @@ export class ContextKernels {
 
   get arithmetic(): Arithmetic {
     if (this.#wishes.size === 0) return hostArithmetic("No sequence of this context generates with foretoken.");
-    return this.#has(false) ? hostArithmetic("The kernels option is false.") : (this.#best ??= this.#open());
+    if (this.#has(false)) return hostArithmetic("The kernels option is false.");
+    if (Door.of(this.#context).proving) return hostArithmetic("They are being tried in a child process.");
+    return (this.#best ??= this.#open());
   }
 
   /** Throws if another user wants the opposite. */
@@ -86,11 +78,6 @@ export class ContextKernels {
     return {arithmetic: this.arithmetic, release: () => void this.#wishes.delete(key)};
   }
 
-  /** The top token at an output of the latest batch, and its probability, where the kernels run. Only between batches. */
-  topToken(logitIndex: number): [number, number] | undefined {
-    return (this.arithmetic.kernels !== "host" && this.#native?.topToken(logitIndex)) || undefined;
-  }
-
   #has(wish: boolean): boolean {
     return [...this.#wishes.values()].includes(wish);
   }
@@ -98,38 +85,17 @@ export class ContextKernels {
   #open(): Arithmetic {
     const {device, usesCpu} = deviceOf(this.#context.model);
     if (!usesCpu) return hostArithmetic(`The model runs on ${device}.`);
-    try {
-      const {name, hasAccelerator} = (this.#native = this.#attach());
-      const kernelsReason = whyInexact(this.#context, hasAccelerator);
-      return {kernels: name as Arithmetic["kernels"], kernelsReason, exact: kernelsReason === undefined};
-    } catch (error) {
-      log("debug", `The kernels are node-llama-cpp's. ${messageOf(error)}`);
-      return hostArithmetic(messageOf(error));
-    }
-  }
-
-  /** Throws the reason if the kernels cannot run. */
-  #attach(): NativeKernels {
-    const {model, batchSize, totalSequences} = this.#context;
-    const {release} = model.llama.llamaCppRelease;
-    if (!KNOWN_RELEASES.has(release))
-      throw new Error(`foretoken does not know the inside of llama.cpp ${release}. A newer foretoken may.`);
-    const objects = nativeContextOf(this.#context);
-    if (!objects) throw new Error("The context is disposed, or its native objects are not those that foretoken knows.");
-    const kernels = new native.NativeKernels(objects.context, objects.model, batchSize, totalSequences);
-    objects.watch({
-      beforeBatch: () => {
-        kernels.prepare(this.arithmetic.kernels !== "host");
-        const operation = this.#best?.exact && kernels.inexactOperation;
-        // All users hold this one object.
-        if (operation && this.#best)
-          Object.assign(this.#best, {
-            exact: false,
-            kernelsReason: `The model uses llama.cpp's operation ${operation}, which may round by the batch.`,
-          });
-      },
-      afterFree: () => kernels.close(),
+    const door = Door.of(this.#context);
+    const kernels = door.startKernels(() => {
+      const operation = best.exact && door.inexactOperation;
+      const reason = `The model uses llama.cpp's operation ${operation}, which may round by the batch.`;
+      // All users hold this one object.
+      if (operation) Object.assign(best, {exact: false, kernelsReason: reason});
+      return this.arithmetic.kernels !== "host";
     });
-    return kernels;
+    if (typeof kernels === "string") return hostArithmetic(kernels);
+    const kernelsReason = whyInexact(this.#context, kernels.hasAccelerator);
+    const best = {kernels: kernels.name as Arithmetic["kernels"], kernelsReason, exact: kernelsReason === undefined};
+    return best;
   }
 }

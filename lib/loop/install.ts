@@ -2,7 +2,7 @@
 
 import type {LlamaContextSequence, TokenPredictor} from "node-llama-cpp";
 import {beforeNextGeneration, missingInternals, SequenceInternals} from "../host/internals/sequence.js";
-import {log} from "../logger.js";
+import {warnOnce} from "../logger.js";
 import {PredictorGuard} from "./guard.js";
 import {loopLinks} from "./link.js";
 import {VerificationLoop} from "./loop.js";
@@ -35,7 +35,7 @@ function fallsBack(sequence: LlamaContextSequence, isAdopted: boolean): boolean 
   const missing = missingInternals(sequence);
   if (missing.length === 0) return false;
   const fallbackReason = `This version of node-llama-cpp lacks ${missing.join(", ")}, so its own loop runs, which accepts one drafted token a round.`;
-  log("warn", fallbackReason);
+  warnOnce(fallbackReason);
   loopLinks.set(sequence, {fallbackReason, isAdopted});
   return true;
 }

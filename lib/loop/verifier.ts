@@ -1,6 +1,6 @@
 import {type Token, TokenMeter} from "node-llama-cpp";
+import {Door} from "../host/door.js";
 import {type Decode, type SequenceInternals, tokenOf} from "../host/internals/sequence.js";
-import {ContextKernels} from "../host/kernels.js";
 import type {Batch} from "./batch.js";
 import type {LoopLink} from "./link.js";
 import type {Share} from "./passes.js";
@@ -185,11 +185,11 @@ export class Verifier {
   }
 
   #readCandidates(): void {
-    const [batch, kernels] = [this.#refuted, ContextKernels.of(this.#host.sequence.context)];
+    const [batch, door] = [this.#refuted, Door.of(this.#host.sequence.context)];
     this.#refuted = undefined;
     if (!batch?.isIntact || !this.#link.drafter || !this.#link.generation || this.#pauses > 0) return;
     const ranked = this.#host.drafted.slice(0, CANDIDATES).flatMap(({token, logitIndex}) => {
-      const top = kernels.topToken(logitIndex);
+      const top = door.topToken(logitIndex);
       return top ? [[token, ...top] as [number, number, number]] : [];
     });
     this.#link.drafter.sequence.hearCandidates(ranked);

@@ -8,6 +8,7 @@ import type {DraftModel} from "../draft/model.js";
 import {isHostSequence} from "../draft/source.js";
 import {disposedError, hasCode, inUseError, messageOf} from "../errors.js";
 import {atEndOf} from "../host/disposal.js";
+import {Door} from "../host/door.js";
 import {engineOf} from "../host/engine.js";
 import {checkGrammarOption} from "../host/grammar.js";
 import {onClearHistory} from "../host/history.js";
@@ -125,6 +126,7 @@ export abstract class EnginePredictor extends TokenPredictor {
     const attached = this.#parts.model?.attached;
     return {
       ...this.#arithmetic,
+      doorReason: this.#target?.tokenPredictor && Door.of(this.#target.context).reason,
       loop: this.#loop,
       fallbackReason: this.#link?.fallbackReason,
       backend: attached?.backend.name,
@@ -288,6 +290,13 @@ export abstract class EnginePredictor extends TokenPredictor {
     if (target?.tokenPredictor === this && target !== this.#target) {
       if (this.#isDisposed) throw disposedError("tokenPredictor");
       if (this.owner) throw inUseError();
+    }
+    // Only the first reset on a host that is new to us waits here.
+    const proving = target?.tokenPredictor && Door.of(target.context).proving;
+    if (proving) {
+      const waiting = ++this.#version;
+      await proving;
+      if (waiting !== this.#version) return;
     }
     if (this.#isDisposed) return;
 

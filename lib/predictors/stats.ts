@@ -55,6 +55,8 @@ export interface Totals extends DraftCounts {
 }
 
 export interface Status extends Arithmetic {
+  /** Why foretoken cannot reach the llama.cpp inside node-llama-cpp, if it cannot. Its kernels and the source `candidates` need that. */
+  doorReason: string | undefined;
   /** Whose loop checks the drafts. The host's accepts one token a round. `undefined` without a target or a loop. */
   loop: "foretoken" | "host" | undefined;
   /** Why the sequence has to run the host's loop, if it does. */

@@ -10,6 +10,7 @@ import {type SharedDraft, sharedDraft} from "../draft/shared.js";
 import {type AnyDraftSequence, backendOf, isHostSequence} from "../draft/source.js";
 import {codedError, disposedError, hasCode, inUseError} from "../errors.js";
 import {atEndOf} from "../host/disposal.js";
+import {Door} from "../host/door.js";
 import {engineOf} from "../host/engine.js";
 import {conflictError, ContextKernels, type KernelsOption, type Lease} from "../host/kernels.js";
 import {PredictorGuard} from "../loop/guard.js";
@@ -18,6 +19,7 @@ import {checkMemoryOption, type MemoryOption} from "../memory.js";
 import {AdaptiveTokenPredictor} from "../predictors/adaptive.js";
 import {EnginePredictor} from "../predictors/engine.js";
 import type {Status} from "../predictors/stats.js";
+import {unlessAborted} from "../promises.js";
 
 export const SETUP_OPTIONS = ["draftModelPath", "memory", "kernels", "signal", "onLoadProgress"] as const;
 
@@ -66,8 +68,10 @@ export class Setup {
     const setup = new Setup(context, options, given);
     try {
       const {draftModelPath, signal, onLoadProgress} = options;
+      const {proving} = Door.of(context);
       if (draftModelPath !== undefined)
         setup.#draft = await sharedDraft(context, draftModelPath, {signal, onLoadProgress});
+      if (proving) await unlessAborted(proving, signal);
       const {draftSequence} = setup.#draft ?? ((given ?? {}) as {draftSequence?: unknown});
       const isOurs = given === undefined || given instanceof EnginePredictor;
       await setup.#meetModel(
@@ -115,7 +119,7 @@ export class Setup {
   }
 
   async #meetModel(draftSequence: AnyDraftSequence | undefined): Promise<void> {
-    const [{model}, {arithmetic}] = [this.#context, this.#lease];
+    const [{model}, {arithmetic}] = [this.#context, ContextKernels.of(this.#context)];
     const engine = engineOf(this.#context, arithmetic.kernels);
     // Any other fault of a predictor's own model only costs speed.
     const backend = await (draftSequence && backendOf(draftSequence, model))?.catch((error: unknown) => {
@@ -124,7 +128,14 @@ export class Setup {
     const attached = backend ? await modelIn(engine, backend, model.llama) : undefined;
     const [name, device] = backend ? [backend.name, backend.device] : [];
     const untried = {loop: undefined, fallbackReason: undefined, offReason: undefined};
-    this.status = {...arithmetic, ...untried, backend: name, device, vocabulary: attached?.fit};
+    this.status = {
+      ...arithmetic,
+      doorReason: Door.of(this.#context).reason,
+      ...untried,
+      backend: name,
+      device,
+      vocabulary: attached?.fit,
+    };
   }
 }
 

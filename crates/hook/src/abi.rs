@@ -94,8 +94,9 @@ pub struct TypeTraits {
     pub decode: Option<unsafe extern "C" fn(*const c_void, *mut f32, i64)>,
 }
 
-/// The slots that a virtual destructor takes at the start of a C++ table of methods.
-pub type Destructors = [usize; if cfg!(target_env = "msvc") { 1 } else { 2 }];
+/// The slots that a virtual destructor takes at the start of a C++ table of methods. On Windows, the host is built
+/// with MSVC, whatever this crate is built with.
+pub type Destructors = [usize; if cfg!(windows) { 1 } else { 2 }];
 
 /// A `ggml::cpu::extra_buffer_type`, whose first word points to its methods.
 pub type Extra = *const &'static ExtraMethods;

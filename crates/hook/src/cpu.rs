@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use std::ptr::NonNull;
 
 use crate::abi::{Functions, Handle, PoolParameters, RawTensor, function};
-use crate::{Lookup, Reason};
+use crate::{Lookup, Reason, Refusal};
 
 const CPU_DEVICE: c_int = 0;
 /// A buffer type is a table of at most this many functions, then its device, then its object.
@@ -28,10 +28,11 @@ unsafe impl Sync for Cpu {}
 impl Cpu {
     /// # Safety
     /// The addresses must be those of ggml's functions.
-    pub unsafe fn find(lookup: Lookup) -> Result<Self, Reason> {
+    pub unsafe fn find(lookup: Lookup) -> Result<Self, Refusal> {
         // SAFETY: the caller vouches for the addresses.
         let api = unsafe { Functions::find(lookup) }?;
-        let (device, _) = devices(&api).find(|&(_, is_cpu)| is_cpu).ok_or("llama.cpp has no CPU backend.")?;
+        let (device, _) =
+            devices(&api).find(|&(_, is_cpu)| is_cpu).ok_or_else(|| Reason::from("llama.cpp has no CPU backend."))?;
         let of_backend = |name: &str| {
             let name = CString::new(name).ok()?;
             // SAFETY: the device is registered, and the name is terminated.
@@ -60,10 +61,14 @@ impl Cpu {
             // SAFETY: it is a buffer type, and its name is a static string.
             match unsafe { text((api.ggml_backend_buft_name)(kind)) } {
                 "CPU_REPACK" => repack = Some(kind),
-                other => return Err(format!("llama.cpp holds the weights in its own layout for {other}.")),
+                other => {
+                    return Err(Refusal::expected(format!(
+                        "llama.cpp holds the weights in its own layout for {other}."
+                    )));
+                }
             }
         }
-        let repack = repack.ok_or("This build of llama.cpp has no CPU_REPACK buffer type.")?;
+        let repack = repack.ok_or_else(|| Reason::from("This build of llama.cpp has no CPU_REPACK buffer type."))?;
         let words = repack.cast::<Handle>();
         // SAFETY: the search ends at the device, which the buffer type is known to hold.
         let at = (0..=MOST_FUNCTIONS).find(|&index| unsafe { *words.add(index) } == device);

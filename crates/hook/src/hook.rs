@@ -37,6 +37,7 @@ pub struct Hook {
 /// What belongs to one pool.
 pub(crate) struct Crew {
     pub team: Team,
+    pub has_run_kernels: OnceLock<()>,
     /// The name of the first operation that it has met which may round by the batch.
     pub inexact_operation: OnceLock<&'static str>,
 }
@@ -141,6 +142,7 @@ unsafe extern "C" fn compute(this: Traits, parameters: *mut ComputeParameters, n
         }
         // SAFETY: ggml has all threads of the pool compute this node, and then wait for each other.
         if is_ours && unsafe { call.compute(&crew.team, parameters) } {
+            crew.has_run_kernels.get_or_init(|| ());
             return true;
         }
     }

@@ -26,30 +26,60 @@ use std::sync::{Mutex, PoisonError};
 pub use abi::{Lookup, linked};
 use cpu::Cpu;
 pub use hook::Hook;
-pub use host::{Expected, HostContext};
+pub use host::{Door, Expected, HostKernels, path_of};
 pub use pool::Pool;
 pub use settings::cores;
 
-/// Why the kernels are not used, as a sentence for the user.
+/// Why something is not used, as a sentence for the user.
 pub type Reason = String;
+
+/// Why the kernels do not run.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// Whether they are not meant to run here, as on Arm. Otherwise a check has failed, and the user should hear of it.
+    pub is_expected: bool,
+}
+
+impl Refusal {
+    fn expected(reason: impl Into<Reason>) -> Self {
+        Self { reason: reason.into(), is_expected: true }
+    }
+}
+
+impl From<Reason> for Refusal {
+    fn from(reason: Reason) -> Self {
+        Self { reason, is_expected: false }
+    }
+}
+
+/// The part of [`install`] that uses only ggml's public functions, and so cannot crash.
+///
+/// # Safety
+/// As for [`install`].
+unsafe fn check(lookup: Lookup) -> Result<(), Refusal> {
+    settings::instructions()?;
+    // SAFETY: the caller vouches for the addresses.
+    unsafe { Cpu::find(lookup) }.map(drop)
+}
 
 /// Hooks the ggml whose functions `lookup` finds, unless that has been tried before. A hook lasts as long as the process.
 ///
 /// # Safety
 /// The addresses must be those of ggml's functions, in libraries that are never unloaded.
-pub unsafe fn install(lookup: Lookup) -> Result<&'static Hook, Reason> {
+pub unsafe fn install(lookup: Lookup) -> Result<&'static Hook, Refusal> {
     static TRIED: Mutex<Vec<(usize, Result<&'static Hook, Reason>)>> = Mutex::new(Vec::new());
     let (instructions, first_hint) = (settings::instructions()?, settings::first_hint()?);
     // SAFETY: the caller vouches for the addresses.
     let cpu = unsafe { Cpu::find(lookup) }?;
     let (key, mut tried) = (cpu.device.addr(), TRIED.lock().unwrap_or_else(PoisonError::into_inner));
     if let Some((_, outcome)) = tried.iter().find(|(device, _)| *device == key) {
-        return outcome.clone();
+        return Ok(outcome.clone()?);
     }
     let outcome = trial::check_layout(&cpu).and_then(|operations| {
         let hook = Hook::insert(cpu, operations, instructions, first_hint);
         trial::check_results(hook).map(|()| hook)
     });
     tried.push((key, outcome.clone()));
-    outcome
+    Ok(outcome?)
 }

@@ -32,11 +32,20 @@ impl Pool {
             parameters.assume_init_mut().poll = 0;
             (hook.cpu.new_pool)(parameters.as_mut_ptr())
         };
-        Self { hook, raw, crew: Arc::new(Crew { team, inexact_operation: Default::default() }), is_on: false }
+        Self {
+            hook,
+            raw,
+            crew: Arc::new(Crew { team, has_run_kernels: Default::default(), inexact_operation: Default::default() }),
+            is_on: false,
+        }
     }
 
     pub fn threads(&self) -> usize {
         self.crew.team.size()
+    }
+
+    pub fn has_run_kernels(&self) -> bool {
+        self.crew.has_run_kernels.get().is_some()
     }
 
     /// An operation that it has computed beside the kernels, and that is not known to be independent of the batch.

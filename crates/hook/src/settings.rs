@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use foretoken_kernels::{Hint, InstructionSet};
 
-use crate::Reason;
+use crate::{Reason, Refusal};
 
 /// Names the highest instruction set to use, or `host` for none.
 const KERNELS: &str = "FORETOKEN_KERNELS";
@@ -17,20 +17,20 @@ pub fn cores() -> usize {
     *CORES
 }
 
-pub fn instructions() -> Result<InstructionSet, Reason> {
+pub fn instructions() -> Result<InstructionSet, Refusal> {
     if !cfg!(all(target_arch = "x86_64", any(target_os = "linux", windows))) {
-        return Err("foretoken has kernels for Linux and Windows on x64 only.".into());
+        return Err(Refusal::expected("foretoken has kernels for Linux and Windows on x64 only."));
     }
     let chosen = match std::env::var(KERNELS).unwrap_or_default().as_str() {
         "" => InstructionSet::best(),
-        "host" => return Err(format!("{KERNELS} is set to host.")),
+        "host" => return Err(Refusal::expected(format!("{KERNELS} is set to host."))),
         name if InstructionSet::NAMES.contains(&name) => InstructionSet::at_most(name),
         other => {
             let names = InstructionSet::NAMES.join(", ");
-            return Err(format!("{KERNELS} must be {names} or host, but it is {other:?}."));
+            return Err(format!("{KERNELS} must be {names} or host, but it is {other:?}.").into());
         }
     };
-    chosen.ok_or_else(|| "This CPU lacks AVX2, FMA or F16C.".into())
+    chosen.ok_or_else(|| Refusal::expected("This CPU lacks AVX2, FMA or F16C."))
 }
 
 pub fn first_hint() -> Result<Hint, Reason> {

@@ -55,7 +55,7 @@ pub(crate) fn hook() -> Option<&'static Hook> {
         backend().ok()?;
         // SAFETY: the functions are those of the ggml that is linked into this library, which is never unloaded.
         let hook = unsafe { foretoken_hook::install(&foretoken_hook::linked) };
-        hook.inspect_err(|reason| tracing::debug!("Draft models run on llama.cpp's kernels. {reason}")).ok()
+        hook.inspect_err(|it| tracing::debug!("Draft models run on llama.cpp's kernels. {}", it.reason)).ok()
     })
 }
 

@@ -24,7 +24,7 @@ fn check(name: &str, fault: *const (), words: &str) {
     // SAFETY: these are ggml's functions, or stand-ins of the same types.
     match unsafe { foretoken_hook::install(&lookup) } {
         Ok(hook) => assert!(words.is_empty() && !hook.has_accelerator()),
-        Err(reason) => assert!(!words.is_empty() && reason.contains(words), "{reason}"),
+        Err(foretoken_hook::Refusal { reason, .. }) => assert!(!words.is_empty() && reason.contains(words), "{reason}"),
     }
 }
 

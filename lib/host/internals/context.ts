@@ -1,10 +1,8 @@
-// The inside of a context: its native objects and its batches.
+// The inside of a context: its batches.
 
 import type {LlamaContext, LlamaContextSequence} from "node-llama-cpp";
 import {lacking} from "./lacking.js";
-import {replaceMembers} from "./replace.js";
-
-type NativeMethods = Record<"decodeBatch" | "dispose", () => unknown>;
+import {type NativeMethods, wrap} from "./replace.js";
 
 interface ContextMembers {
   _ctx: NativeMethods;
@@ -14,11 +12,6 @@ interface ContextMembers {
 }
 
 const membersOf = (context: LlamaContext) => context as unknown as ContextMembers;
-
-function wrap(owner: NativeMethods, name: keyof NativeMethods, around: (call: () => unknown) => unknown): void {
-  const method = owner[name];
-  replaceMembers(owner, {[name]: () => around(() => method.call(owner))});
-}
 
 export function missingForBatches(context: LlamaContext): string[] {
   return [
@@ -78,30 +71,6 @@ export class Batches {
   async #runWaiting(): Promise<void> {
     while (this.#waiting.length > 0) await this.#waiting.shift()?.();
   }
-}
-
-/** The native objects behind a context. */
-export interface NativeContext {
-  context: object;
-  model: object;
-  /** No batch of the context is running at either call. */
-  watch(listeners: {beforeBatch(): void; afterFree(): void}): void;
-}
-
-/** Absent if they are not of the host's own classes, or may be freed. */
-export function nativeContextOf(owner: LlamaContext): NativeContext | undefined {
-  const {_ctx: context} = membersOf(owner);
-  const {_model: model} = owner.model as unknown as {_model?: object};
-  const {_bindings: classes} = owner.model.llama as unknown as {_bindings?: Record<string, {prototype: unknown}>};
-  const isOf = (name: string, value: unknown) => Object.getPrototypeOf(value ?? {}) === classes?.[name]?.prototype;
-  if (owner.disposed || !context || !model || !isOf("AddonContext", context) || !isOf("AddonModel", model)) return;
-  if (lacking(context, "function", ["decodeBatch", "dispose"]).length > 0) return;
-
-  const watch: NativeContext["watch"] = ({beforeBatch, afterFree}) => {
-    wrap(context, "decodeBatch", (decode) => (beforeBatch(), decode()));
-    wrap(context, "dispose", (dispose) => Promise.resolve(dispose()).then(afterFree));
-  };
-  return {context, model, watch};
 }
 
 export function mayHaveLora(context: LlamaContext): boolean {

@@ -8,3 +8,11 @@ export function replaceMembers<Owner extends object>(owner: Owner, members: Part
       else Reflect.deleteProperty(owner, name);
   };
 }
+
+/** The methods of a native context that take no argument. */
+export type NativeMethods = Record<"decodeBatch" | "dispose", () => unknown>;
+
+export function wrap(owner: NativeMethods, name: keyof NativeMethods, around: (call: () => unknown) => unknown): void {
+  const method = owner[name];
+  replaceMembers(owner, {[name]: () => around(() => method.call(owner))});
+}

@@ -265,12 +265,7 @@ export class SequenceInternals {
   /** Erases the hidden tokens. A recurrent model loses the tokens since its last checkpoint too. @param before Runs between batches. */
   async eraseHidden(before: () => void): Promise<void> {
     const start = this.sequence.nextTokenIndex;
-    const options = {
-      canResetTokenPredictor: false,
-      canRemovePredictionTokens: true,
-      skipLock: true,
-      avoidEvaluation: true,
-    };
+    const options = {canResetTokenPredictor: false, canRemovePredictionTokens: true, skipLock: true};
     const ranges = [{start, end: start + this.hidden.length}];
     await this.batches.between(() => {
       before();
@@ -308,12 +303,15 @@ export class SequenceInternals {
 }
 
 /**
- * The sequence as it takes a draft back, between batches. Its context is another object, whose lock is free. A recurrent
- * state gets a checkpoint that no other call sees.
+ * The sequence as it takes a draft back, between batches. Its context is another object, whose lock is free, and it
+ * evaluates nothing again by itself. A recurrent state gets a checkpoint that no other call sees.
  */
 function viewForDrafts(sequence: LlamaContextSequence): SequenceMembers {
   const members = sequence as unknown as SequenceMembers;
-  const own = new Map<PropertyKey, unknown>([["_context", Object.create(sequence.context)]]);
+  const own = new Map<PropertyKey, unknown>([
+    ["_context", Object.create(sequence.context)],
+    ["evaluateWithoutGeneratingNewTokens", () => {}],
+  ]);
   if (isRecurrent(sequence.model)) {
     const checkpoints = new (members._checkpoints.constructor as new () => Checkpoints)();
     own.set("_checkpoints", checkpoints).set("_checkpointOptions", {});

@@ -10,12 +10,12 @@ use libloading::Library;
 
 use crate::Reason;
 
-/// The libraries in which the one that holds this address finds its functions. None is loaded for this.
-pub fn around(address: *const c_void) -> Result<&'static [Library], Reason> {
+/// The file that holds this address, and the libraries in which it finds its functions. None is loaded for this.
+pub fn around(address: *const c_void) -> Result<(PathBuf, &'static [Library]), Reason> {
     static OPEN: Mutex<BTreeMap<PathBuf, &'static [Library]>> = Mutex::new(BTreeMap::new());
     let path = path_of(address).ok_or("The file of node-llama-cpp's addon is unknown.")?;
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-    Ok(open.entry(path).or_insert_with_key(|path| libraries_of(path).leak()))
+    Ok((path.clone(), open.entry(path).or_insert_with_key(|path| libraries_of(path).leak())))
 }
 
 pub fn symbol(libraries: &[Library], name: &str) -> Option<NonNull<c_void>> {
@@ -23,8 +23,9 @@ pub fn symbol(libraries: &[Library], name: &str) -> Option<NonNull<c_void>> {
     libraries.iter().find_map(|library| NonNull::new(*unsafe { library.get::<*mut c_void>(name) }.ok()?))
 }
 
+/// The file of the library that holds this address.
 #[cfg(unix)]
-fn path_of(address: *const c_void) -> Option<PathBuf> {
+pub fn path_of(address: *const c_void) -> Option<PathBuf> {
     use std::ffi::{CStr, OsStr};
     use std::os::unix::ffi::OsStrExt;
 
@@ -45,7 +46,7 @@ fn libraries_of(addon: &Path) -> Vec<Library> {
 }
 
 #[cfg(windows)]
-fn path_of(address: *const c_void) -> Option<PathBuf> {
+pub fn path_of(address: *const c_void) -> Option<PathBuf> {
     use std::os::windows::ffi::OsStringExt;
 
     let mut name = vec![0u16; 1 << 15];

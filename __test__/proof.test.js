@@ -1,0 +1,99 @@
+// On a host that is new to foretoken, the door and the kernels are proved in a child process before they are used.
+
+import assert from "node:assert/strict";
+import {existsSync, readdirSync, readFileSync, symlinkSync, writeFileSync} from "node:fs";
+import {join} from "node:path";
+import {test} from "node:test";
+import {pathToFileURL} from "node:url";
+import {MODELS, scratchFolder} from "./support/models.js";
+import {HAS_KERNELS, onLinuxX64} from "./support/platform.js";
+import {inCheckout, runNode, runProcess} from "./support/process.js";
+
+/** With this, a process can start no child of foretoken's. */
+const NO_CHILD = {FORETOKEN_CHILD: "1"};
+
+/** A cache folder without verdicts, and a function that runs an app with it. */
+function newUser(t, common = {}) {
+  const cache = scratchFolder(t);
+  symlinkSync(MODELS, join(cache, "models"), "junction");
+  const folder = join(cache, "verdicts");
+  const verdicts = () => (existsSync(folder) ? readdirSync(folder).map((name) => join(folder, name)) : []);
+  // The child must compute with the same build of the CPU backend.
+  const preload = `${process.env.NODE_OPTIONS ?? ""} --import ${pathToFileURL(inCheckout("__test__/support/host-variant.js"))}`;
+  const run = async (parameters, env) => {
+    const options = {env: {FORETOKEN_CACHE: cache, NODE_OPTIONS: preload, ...common, ...env}};
+    const {code, stdout, stderr} = await runNode([inCheckout("__test__/support/on-host.js"), ...parameters], options);
+    assert.equal(code, 0, stderr);
+    return JSON.parse(stdout);
+  };
+  return {cache, verdicts, run};
+}
+
+function assertWorks({kernels, doorReason, exact, accepted, warnings}) {
+  assert.deepEqual([doorReason, kernels !== "host", exact, warnings], [undefined, HAS_KERNELS, HAS_KERNELS, []]);
+  assert.ok(accepted > 5, `${accepted} accepted`);
+}
+
+test("a known host needs no child and leaves no verdict", onLinuxX64, async (t) => {
+  const {verdicts, run} = newUser(t);
+  assertWorks(await run([], NO_CHILD));
+  assert.deepEqual(verdicts(), []);
+});
+
+test("an unknown host is proved once, and again if the verdict is damaged", async (t) => {
+  const {verdicts, run} = newUser(t);
+  assertWorks(await run(["unknown"]));
+  const [kept] = verdicts();
+  const text = readFileSync(kept, "utf8");
+  assertWorks(await run(["unknown"], NO_CHILD));
+
+  writeFileSync(kept, "{}");
+  assert.match((await run(["unknown"], NO_CHILD)).doorReason, /no child process could try it/);
+  assertWorks(await run(["unknown", "drop-in"]));
+  assert.deepEqual([verdicts(), readFileSync(kept, "utf8")], [[kept], text]);
+});
+
+test("a cache folder that cannot be written only costs another proof", async (t) => {
+  const {cache, run} = newUser(t);
+  writeFileSync(join(cache, "verdicts"), "a file");
+  assertWorks(await run(["unknown"]));
+});
+
+test("where no child can run, the host's own code does, one warning says so, and no verdict is kept", async (t) => {
+  const {verdicts, run} = newUser(t);
+  const {kernels, kernelsReason, doorReason, loop, accepted, warnings} = await run(["unknown"], NO_CHILD);
+  assert.match(doorReason, /new to foretoken, and no child process could try it/);
+  assert.deepEqual([kernels, kernelsReason, loop, accepted > 5], ["host", doorReason, "foretoken", true]);
+  assert.deepEqual([warnings.length, warnings[0].endsWith(doorReason), verdicts()], [1, true, []]);
+});
+
+test("the verdict holds for the kernels too if the first process had them switched off", async (t) => {
+  const {run} = newUser(t);
+  const {kernels, doorReason, warnings} = await run(["unknown"], {FORETOKEN_KERNELS: "host"});
+  assert.deepEqual([kernels, doorReason, warnings], ["host", undefined, []]);
+  assertWorks(await run(["unknown"], NO_CHILD));
+});
+
+for (const [change, part, reason, isFatal] of [
+  ["missing-function", "door", /has no llama_n_seq_max/, false],
+  ["longer-parameters", "door", /lays out its contexts/, false],
+  ["wrong-logits", "door", /logits that foretoken reads/, false],
+  ["wrong-context", "door", /crashed when it tried reaching into it/, true],
+  ["moved-method", "kernels", /crashed when it tried running the kernels|lays out its buffer types/, true],
+]) {
+  test(`a host with a ${change} is refused its ${part}, and the app answers as before`, onLinuxX64, async (t) => {
+    const library = join(scratchFolder(t), "changed-host.so");
+    const built = await runProcess("cc", ["-shared", "-fPIC", "-o", library, "__test__/support/changed-host.c"]);
+    assert.equal(built.code, 0, built.stderr);
+    const {run} = newUser(t, {LD_PRELOAD: library, CHANGE: change});
+    const result = await run(["unknown"]);
+    const {kernels, kernelsReason, doorReason, accepted, warnings} = result;
+    assert.match(kernelsReason, reason);
+    assert.deepEqual([kernels, doorReason, accepted > 5], ["host", part === "door" ? kernelsReason : undefined, true]);
+    assert.deepEqual([warnings.length, warnings[0].endsWith(kernelsReason)], [1, true]);
+    // The refusal is kept too.
+    assert.deepEqual(await run(["unknown"], NO_CHILD), result);
+    // Taken for a known host, it does end the process.
+    if (isFatal) await assert.rejects(run([]), ({actual}) => /^SIG/.test(actual));
+  });
+}

@@ -1,0 +1,11 @@
+/** Whether foretoken has kernels for this platform. A test of them fails there if they do not run. */
+export const HAS_KERNELS = process.arch === "x64" && ["linux", "win32"].includes(process.platform);
+
+/** Options for `test`. */
+export const withKernels = {skip: !HAS_KERNELS};
+export const onUnix = {skip: process.platform === "win32"};
+export const onLinux = {skip: process.platform !== "linux"};
+export const onLinuxX64 = {skip: onLinux.skip || process.arch !== "x64"};
+
+/** The `gpu` option for the host's build that computes on the CPU. For Apple silicon it has only one, with Metal. */
+export const CPU_BUILD = process.platform === "darwin" && process.arch === "arm64" ? "metal" : false;

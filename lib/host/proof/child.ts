@@ -1,0 +1,85 @@
+// The program that prove.ts starts. It reads logits through the door and computes them on the kernels, and holds both to
+// what the host's public API gives.
+
+import assert from "node:assert/strict";
+import {getLlama, type Llama, type LlamaContextSequence, type Token} from "node-llama-cpp";
+import {finish, report} from "../../child/report.js";
+import {messageOf} from "../../errors.js";
+import {findDoor, type FoundDoor} from "../internals/door.js";
+import {VOCABULARY_SIZE} from "./model.js";
+import type {Progress, Task} from "./prove.js";
+
+const TEXT = [5, 9, 4, 11, 7] as Token[];
+/** How far a probability may be from the host's, as a share of it. Its cache has 16 bits, and a wrong row is off by far more. */
+const TOLERANCE = 0.03;
+
+const task: Task = JSON.parse(process.argv[2] ?? "");
+// The verdict is kept, so it must not depend on these.
+delete process.env.FORETOKEN_KERNELS;
+delete process.env.FORETOKEN_PREFETCH;
+
+type Row = Map<Token, number>;
+
+async function openSameHost(): Promise<[LlamaContextSequence, FoundDoor]> {
+  const {gpu, cmakeOptions, buildType, file, modelPath} = task;
+  const loaders: (() => Promise<Llama>)[] = [
+    () => getLlama({gpu, cmakeOptions, build: "never", usePrebuiltBinaries: buildType === "prebuilt", maxThreads: 2}),
+    ...(buildType === "prebuilt" ? [] : [() => getLlama("lastBuild", {usePrebuiltBinaries: false, maxThreads: 2})]),
+  ];
+  for (const load of loaders) {
+    const model = await (await load().catch(() => undefined))?.loadModel({modelPath, gpuLayers: 0});
+    const context = await model?.createContext({contextSize: 64, batchSize: 24, sequences: 2, threads: 2});
+    const door = context && findDoor(context);
+    if (context && door?.native.file === file) return [context.getSequence(), door];
+  }
+  throw new Error("it could not load the same build of node-llama-cpp");
+}
+
+/** The probabilities after each token of the text, which is evaluated in these batches. */
+async function rowsOf(sequence: LlamaContextSequence, batches: Token[][]): Promise<Row[]> {
+  await sequence.clearHistory();
+  const [rows, generateNext] = [
+    [] as Row[],
+    {probabilities: true, options: {temperature: 1, topK: VOCABULARY_SIZE, topP: 1}},
+  ];
+  for (const batch of batches) {
+    const results = await sequence.controlledEvaluate(batch.map((token) => [token, {generateNext}]));
+    rows.push(...results.map((result) => result?.next.probabilities ?? assert.fail("it gave no probabilities")));
+  }
+  return rows;
+}
+
+function isClose(row: Row | undefined, [token, probability]: [number, number]): boolean {
+  return Math.abs((row?.get(token as Token) ?? NaN) / probability - 1) < TOLERANCE;
+}
+
+let stage: Progress["stage"] = "starting";
+const begin = (next: Progress["stage"]) => report(JSON.stringify({stage: (stage = next)} satisfies Progress));
+
+try {
+  const [sequence, {native, beforeEachBatch}] = await openSameHost();
+  const hosts = await rowsOf(sequence, [TEXT]);
+
+  await begin("door");
+  native.confirm(VOCABULARY_SIZE);
+  const isRead = hosts.every((row, index) => isClose(row, native.topToken(index) ?? [0, NaN]));
+  assert.ok(isRead, "The logits that foretoken reads from this node-llama-cpp are not those that it gives.");
+
+  await begin("kernels");
+  native.startKernels();
+  beforeEachBatch(() => native.prepare(true));
+  const [together, singly] = [
+    await rowsOf(sequence, [TEXT]),
+    await rowsOf(
+      sequence,
+      TEXT.map((token) => [token]),
+    ),
+  ];
+  assert.ok(native.haveKernelsRun, "This build of llama.cpp never asks the kernels to compute.");
+  const isRight = together.every((row, index) => [...row].every((entry) => isClose(hosts[index], entry)));
+  assert.ok(isRight, "In this build of llama.cpp, a pass on the kernels gives wrong logits.");
+  assert.deepEqual(singly, together, "In this build of llama.cpp, a pass on the kernels rounds by the batch.");
+  await finish(JSON.stringify({stage: "done"} satisfies Progress));
+} catch (error) {
+  await finish(JSON.stringify({stage, failure: messageOf(error)} satisfies Progress));
+}

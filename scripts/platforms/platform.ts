@@ -1,0 +1,21 @@
+import type {Tool} from "../tools.js";
+
+/** A platform that can be built for, and run, on Linux x64. */
+export interface Platform {
+  /** As Node.js and npm call it. */
+  os: string;
+  cpu: string;
+  rustTarget: string;
+  tools: Tool[];
+  /** The file that cargo builds, and the name under which `index.js` looks for it. */
+  library: string;
+  binary: string;
+  /** The npm package with its Node.js. */
+  nodePackage: string;
+  /** The files of `__test__` that it runs, without their ending. */
+  tests: string[];
+  /** Returns the environment variables for cargo. `folder` is for any files that it needs. */
+  prepareBuild(folder: string): Record<string, string>;
+  /** Returns the command that runs its Node.js, which is installed in `folder`, and its environment variables. */
+  prepareNode(folder: string): {command: string; env: Record<string, string>};
+}

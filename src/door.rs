@@ -1,0 +1,126 @@
+//! The door to one of node-llama-cpp's contexts, and our kernels behind it. `lib/host/door.ts` and the child process of
+//! `lib/host/proof` are the only callers, and keep the promises that are made here.
+
+#![allow(unsafe_code, reason = "it hands the host's native objects to the hook")]
+
+use std::ffi::c_void;
+
+use foretoken_hook::{Door, Expected, HostKernels, Refusal};
+use foretoken_llama::sampling::Candidates;
+use napi::bindgen_prelude::Object;
+use napi::{Env, JsValue, check_status, sys};
+use napi_derive::napi;
+
+use crate::error::{Error, Result};
+
+/// Logits further below the highest hardly change its probability.
+const MARGIN: f32 = 6.0;
+
+/// The path of this addon.
+#[napi]
+pub fn own_file() -> napi::Result<String> {
+    let path =
+        foretoken_hook::path_of(unwrap as *const c_void).ok_or(napi::Error::from_reason("Its file is unknown."))?;
+    Ok(path.to_string_lossy().into())
+}
+
+/// It must live until its context is freed or unreachable.
+#[napi]
+pub struct NativeDoor {
+    door: Door,
+    kernels: Option<HostKernels>,
+}
+
+#[napi(object, object_from_js = false)]
+pub struct StartedKernels {
+    /// The instruction set.
+    pub name: String,
+    /// Whether another device may take large batches.
+    pub has_accelerator: bool,
+}
+
+#[napi]
+impl NativeDoor {
+    /// Takes a live `AddonContext` and its `AddonModel`. It cannot crash, and throws the reason if it finds no way in.
+    #[napi(constructor)]
+    pub fn new(env: Env, context: Object, model: Object, batch_size: u32, sequences: u32) -> napi::Result<Self> {
+        let expected = Expected { model: unwrap(env, model)?, batch_size, sequences };
+        // SAFETY: the caller has checked the object's class, and that it is not disposed.
+        let door = unsafe { Door::find(unwrap(env, context)?, expected) }.map_err(napi::Error::from_reason)?;
+        Ok(Self { door, kernels: None })
+    }
+
+    /// The path of the host's addon.
+    #[napi(getter)]
+    pub fn file(&self) -> String {
+        self.door.file.to_string_lossy().into()
+    }
+
+    /// Must pass before any later method is called. Only for a live context, on a host whose door is proved.
+    #[napi]
+    pub fn confirm(&self, vocabulary_size: u32) -> napi::Result<()> {
+        // SAFETY: the caller vouches for both.
+        unsafe { self.door.confirm(vocabulary_size as usize) }.map_err(napi::Error::from_reason)
+    }
+
+    /// The top token and its probability after a token of the latest batch. Only for one that has logits, and only
+    /// between batches.
+    #[napi]
+    pub fn top_token(&self, index: u32) -> Option<(u32, f64)> {
+        // SAFETY: the caller holds the context's lock, and has seen no batch since the one that gave the index.
+        let logits = unsafe { self.door.logits(index) }?;
+        Candidates::near_top(logits, MARGIN).ok()?.top()
+    }
+
+    /// It cannot crash. If the kernels are not meant to run here, the error's code is `EXPECTED`.
+    #[napi]
+    pub fn check_kernels(&self) -> Result<()> {
+        HostKernels::check(&self.door).map_err(coded)
+    }
+
+    /// Only once, and on a host on which the kernels are proved.
+    #[napi]
+    pub fn start_kernels(&mut self) -> Result<StartedKernels> {
+        // SAFETY: the caller vouches for the proof.
+        let hook = self.kernels.insert(unsafe { HostKernels::start(&self.door) }.map_err(coded)?).hook();
+        Ok(StartedKernels { name: hook.name().into(), has_accelerator: hook.has_accelerator() })
+    }
+
+    /// Says whether the kernels compute the batch that the context is just about to decode.
+    #[napi]
+    pub fn prepare(&mut self, is_on: bool) {
+        if let Some(kernels) = &mut self.kernels {
+            // SAFETY: the host is about to decode on this context, which it does one batch at a time.
+            unsafe { kernels.prepare(is_on) };
+        }
+    }
+
+    #[napi(getter)]
+    pub fn have_kernels_run(&self) -> bool {
+        self.kernels.as_ref().is_some_and(HostKernels::have_run)
+    }
+
+    /// An operation of the model that may round by the batch, if one has been met.
+    #[napi(getter)]
+    pub fn inexact_operation(&self) -> Option<&'static str> {
+        self.kernels.as_ref()?.inexact_operation()
+    }
+
+    /// Ends the kernels' threads. Only for a context that has been freed.
+    #[napi]
+    pub fn stop_kernels(&mut self) {
+        self.kernels = None;
+    }
+}
+
+fn coded(Refusal { reason, is_expected }: Refusal) -> Error {
+    Error::new(if is_expected { "EXPECTED" } else { "UNEXPECTED" }, reason)
+}
+
+/// The C++ object behind one of another addon's.
+fn unwrap(env: Env, object: Object) -> napi::Result<*mut c_void> {
+    let mut address = std::ptr::null_mut();
+    // SAFETY: both handles are those of this call. An object that wraps nothing gives an error.
+    check_status!(unsafe { sys::napi_unwrap(env.raw(), object.raw(), &raw mut address) }, "It is no native object.")?;
+    Ok(address)
+}
