@@ -37,6 +37,8 @@ export declare class NativeDoor {
   get file(): string
   /** Must pass before any later method is called. Only for a live context, on a host whose door is proved. */
   confirm(vocabularySize: number): void
+  /** Only for the moment after a batch, before anything is sampled from it. */
+  orderLogits(): void
   /**
    * The top token and its probability after a token of the latest batch. Only for one that has logits, and only
    * between batches.

@@ -45,6 +45,15 @@ const lifeScript = scriptOf(
   ),
 );
 
+/** A sliding window drafts no more after a cut in the middle, so one script has none. */
+const UNCUT = {
+  steps: ["toggle", "next", "toggle", "next", "toggle"].flatMap((kind) => [
+    {kind, count: 2},
+    {kind: "next", count: 30},
+  ]),
+  length: 24,
+};
+
 /** Returns all that was seen, by the caller between steps and by its callbacks within them. */
 async function play({sequence, sibling, toggle}, {steps, length}, file, remember) {
   await Promise.all([sequence.clearHistory(), sibling?.clearHistory()]);
@@ -155,15 +164,19 @@ async function compareNew(t, target, open) {
   const plain = onOurKernels(context);
   let used = 0;
   const property = fc.asyncProperty(lifeScript, async (each) => {
-    const [texts, sequence] = [[], plain.getSequence()];
-    const expected = await play({sequence}, each, file, (text) => texts.push(text));
+    const sequence = plain.getSequence();
+    const expected = await play({sequence}, each, file);
+    const tokens = expected.filter(
+      (_, at) => typeof expected[at] === "number" && typeof expected[at + 1] !== "boolean",
+    );
     await sequence.dispose();
-    const ours = await open(onOurKernels(await contextOf(t, tiny(target), {contextSize: 256})), texts);
+    const ours = await open(onOurKernels(await contextOf(t, tiny(target), {contextSize: 256})), tokens);
     assert.deepEqual(await play(ours, each, file), expected);
     used += ours.sequence.tokenPredictions.used;
     await ours.sequence.context.dispose();
   });
-  await fc.assert(property, {seed: SEED, numRuns: 24, endOnFailure: true});
+  await fc.assert(property, {seed: SEED, numRuns: 24, examples: [[UNCUT]], endOnFailure: true});
+  t.diagnostic(`${used} drafted tokens were used`);
   return used;
 }
 
@@ -179,14 +192,14 @@ for (const name of ARCHITECTURES) {
   });
 
   test(`any use of a ${name} target that is enabled and disposed in mid-life shows what plain decoding does`, async (t) => {
-    const used = await compareNew(t, name, async (context, texts) => {
+    const used = await compareNew(t, name, async (context, tokens) => {
       const sequence = context.getSequence();
       let speculation;
       const toggle = async () => {
         speculation = await (speculation ? speculation.dispose() : enableSpeculation(sequence));
-        sequence.tokenPredictor?.setPredictedOutput(texts.flatMap((text) => text.slice(-20)));
+        sequence.tokenPredictor?.setPredictedOutput(tokens);
       };
-      if (texts.length % 3 > 0) await toggle();
+      if (tokens.length % 3 > 0) await toggle();
       return {sequence, toggle};
     });
     assert.ok(used > 5, `${used} used`);

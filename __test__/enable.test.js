@@ -15,6 +15,7 @@ import {
   setLogger,
 } from "foretoken";
 import {ContextKernels} from "../dist/host/kernels.js";
+import {Door} from "../dist/host/door.js";
 import {continuation, noise, Oracle, PROMPT, take, trace} from "./support/generate.js";
 import {contextOf, DRAFT, onOurKernels, plainSequenceOf, sequenceOf, SMALL, tiny} from "./support/models.js";
 
@@ -156,6 +157,7 @@ test("LangChain's chat model and its LLM draft, and answer as without drafts", a
   ]) {
     const [plain, ours] = [await Model.initialize(inputs), await Model.initialize(inputs)];
     t.after(() => Promise.all([plain._model.dispose(), ours._model.dispose()]));
+    await Door.of(plain._context).proving;
     onOurKernels(plain._context);
     const speculation = await enableSpeculation(targetOf(ours));
     const [expected, answer] = [await plain.invoke(question), await ours.invoke(question)];

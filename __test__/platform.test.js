@@ -16,7 +16,15 @@ import {
 import {Door} from "../dist/host/door.js";
 import {noise, Oracle, take, trace} from "./support/generate.js";
 import {knowsSecret, newPath, SECRET} from "./support/memory.js";
-import {contextOf, modelOf, plainSequenceOf, scratchFolder, sequenceOf, tiny} from "./support/models.js";
+import {
+  contextOf,
+  hostOnlySequenceOf,
+  modelOf,
+  plainSequenceOf,
+  scratchFolder,
+  sequenceOf,
+  tiny,
+} from "./support/models.js";
 import {HAS_KERNELS, withKernels} from "./support/platform.js";
 
 const PROMPT = noise(6);
@@ -76,4 +84,11 @@ test("a sampler chain follows a grammar", async () => {
   const model = await modelOf(tiny("llama"));
   const chain = new SamplerChain().addGrammar(model, 'root ::= "z"').addGreedySampler();
   assert.equal(model.detokenize([chain.sample(new TokenDataArray(new Float32Array(49_152)))]), "z");
+});
+
+test("a draft model that runs on the host drafts too", async (t) => {
+  const draft = await hostOnlySequenceOf(t, tiny("llama"));
+  const tokenPredictor = new DraftSequenceTokenPredictor(draft, {minTokens: 3, maxTokens: 3, minConfidence: 0});
+  await answer(await createSpeculativeSequence(await contextOf(t, tiny("llama")), {tokenPredictor}));
+  assert.deepEqual([tokenPredictor.stats.backend, tokenPredictor.stats.accepted >= 6], ["host", true]);
 });

@@ -1,7 +1,7 @@
 // On a host that is new to foretoken, the door and the kernels are proved in a child process before they are used.
 
 import assert from "node:assert/strict";
-import {existsSync, readdirSync, readFileSync, symlinkSync, writeFileSync} from "node:fs";
+import {existsSync, readdirSync, readFileSync, writeFileSync} from "node:fs";
 import {join} from "node:path";
 import {test} from "node:test";
 import {pathToFileURL} from "node:url";
@@ -15,13 +15,12 @@ const NO_CHILD = {FORETOKEN_CHILD: "1"};
 /** A cache folder without verdicts, and a function that runs an app with it. */
 function newUser(t, common = {}) {
   const cache = scratchFolder(t);
-  symlinkSync(MODELS, join(cache, "models"), "junction");
   const folder = join(cache, "verdicts");
   const verdicts = () => (existsSync(folder) ? readdirSync(folder).map((name) => join(folder, name)) : []);
   // The child must compute with the same build of the CPU backend.
   const preload = `${process.env.NODE_OPTIONS ?? ""} --import ${pathToFileURL(inCheckout("__test__/support/host-variant.js"))}`;
   const run = async (parameters, env) => {
-    const options = {env: {FORETOKEN_CACHE: cache, NODE_OPTIONS: preload, ...common, ...env}};
+    const options = {env: {FORETOKEN_CACHE: cache, TEST_MODELS: MODELS, NODE_OPTIONS: preload, ...common, ...env}};
     const {code, stdout, stderr} = await runNode([inCheckout("__test__/support/on-host.js"), ...parameters], options);
     assert.equal(code, 0, stderr);
     return JSON.parse(stdout);

@@ -28,10 +28,9 @@ export function warnVisibly(message: string): void {
 
 const warned = new Set<string>();
 
-/** For speed that is lost to a host which foretoken does not know. It is a process warning even with a logger. */
+/** The same, for what holds for the whole process. */
 export function warnOnce(message: string): void {
-  log("debug", message);
-  if (!warned.has(message)) process.emitWarning(message, "ForetokenWarning");
+  if (!warned.has(message)) warnVisibly(message);
   warned.add(message);
 }
 

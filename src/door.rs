@@ -19,8 +19,7 @@ const MARGIN: f32 = 6.0;
 /// The path of this addon.
 #[napi]
 pub fn own_file() -> napi::Result<String> {
-    let path =
-        foretoken_hook::path_of(unwrap as *const c_void).ok_or(napi::Error::from_reason("Its file is unknown."))?;
+    let path = foretoken_hook::own_file().ok_or(napi::Error::from_reason("Its file is unknown."))?;
     Ok(path.to_string_lossy().into())
 }
 
@@ -61,6 +60,13 @@ impl NativeDoor {
     pub fn confirm(&self, vocabulary_size: u32) -> napi::Result<()> {
         // SAFETY: the caller vouches for both.
         unsafe { self.door.confirm(vocabulary_size as usize) }.map_err(napi::Error::from_reason)
+    }
+
+    /// Only for the moment after a batch, before anything is sampled from it.
+    #[napi]
+    pub fn order_logits(&self) {
+        // SAFETY: the host holds the context's lock and its disposal guard until it has sampled.
+        unsafe { self.door.order_logits() };
     }
 
     /// The top token and its probability after a token of the latest batch. Only for one that has logits, and only

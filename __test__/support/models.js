@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import {existsSync, mkdtempSync, rmSync, symlinkSync} from "node:fs";
+import {copyFileSync, existsSync, mkdtempSync, rmSync} from "node:fs";
 import {availableParallelism, tmpdir} from "node:os";
 import {join} from "node:path";
 import envPaths from "env-paths";
@@ -9,7 +9,8 @@ import {ContextKernels} from "../../dist/host/kernels.js";
 import "./host-variant.js";
 import {CPU_BUILD, HAS_KERNELS} from "./platform.js";
 
-export const MODELS = join(process.env.FORETOKEN_CACHE ?? envPaths("foretoken", {suffix: ""}).cache, "models");
+export const MODELS =
+  process.env.TEST_MODELS ?? join(process.env.FORETOKEN_CACHE ?? envPaths("foretoken", {suffix: ""}).cache, "models");
 
 function existing(...parts) {
   const path = join(MODELS, ...parts);
@@ -79,8 +80,9 @@ export function scratchFolder(t) {
 /** A sequence whose file is gone, so that only the host can run it. */
 export async function hostOnlySequenceOf(t, path, options) {
   const modelPath = join(scratchFolder(t), "model.gguf");
-  symlinkSync(path, modelPath);
-  const model = await (await llama()).loadModel({modelPath, gpuLayers: 0});
+  copyFileSync(path, modelPath);
+  // Windows cannot delete a file that is mapped.
+  const model = await (await llama()).loadModel({modelPath, gpuLayers: 0, useMmap: false});
   t.after(() => model.dispose());
   rmSync(modelPath);
   return sequenceOf(t, model, options);

@@ -1,14 +1,9 @@
 // The second backend: serves the engine's requests on a sequence of the host, through its public API alone.
 
-import {
-  type ControlledEvaluateInputItem,
-  type EvaluationPriority,
-  getModuleVersion,
-  type LlamaContextSequence,
-  type Token,
-} from "node-llama-cpp";
+import type {ControlledEvaluateInputItem, EvaluationPriority, LlamaContextSequence, Token} from "node-llama-cpp";
 import type {Columns, HostReply, HostRequest} from "../../index.js";
 import {isRecurrent} from "../host/device.js";
+import {isOldHost} from "../host/version.js";
 import {columnsOfMap} from "../sampling/columns.js";
 
 /** The host hands logits over in a Map, which for a whole vocabulary would cost more than the step. */
@@ -16,13 +11,6 @@ const CANDIDATES = {needed: 16, most: 64};
 
 /** Engines that share a sequence take turns. */
 const queues = new WeakMap<LlamaContextSequence, Promise<unknown>>();
-
-let version: Promise<string> | undefined;
-
-/** An older host gives only probabilities, so a token that a bias would lift from below the top is not drafted there. */
-async function givesLogits(): Promise<boolean> {
-  return !/^3\.2[01]\./.test(await (version ??= getModuleVersion()));
-}
 
 export function evaluateOnHost(
   sequence: LlamaContextSequence,
@@ -48,9 +36,10 @@ async function serve(
   const logits = {filter: {tokens: request.favoured as Token[], includeTop}};
   // At temperature 1, top-k leaves the logits as they are and spares the host a sort of all of them.
   const top = {temperature: 1, topK: includeTop, topP: 1};
-  const generateNext = (await givesLogits())
-    ? {logits, options: request.favoured.length === 0 ? top : {}}
-    : {probabilities: true, options: top};
+  // An old host gives only probabilities, so a token that a bias would lift from far below is not drafted there.
+  const generateNext = (await isOldHost())
+    ? {probabilities: true, options: top}
+    : {logits, options: request.favoured.length === 0 ? top : {}};
 
   /** Brings the cache to `tokens`, and adds a row for each from `firstOutput` on. */
   async function evaluate(tokens: Token[], firstOutput: number): Promise<void> {

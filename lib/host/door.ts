@@ -7,6 +7,7 @@ import {messageOf} from "../errors.js";
 import {log, warnOnce} from "../logger.js";
 import {findDoor, type FoundDoor} from "./internals/door.js";
 import {type Verdict, verdictOn} from "./proof/verdict.js";
+import {isOldHost} from "./version.js";
 import {vocabularySize} from "./vocabulary.js";
 
 export class Door {
@@ -75,6 +76,9 @@ export class Door {
       if (verdict.door !== undefined) throw new Error(verdict.door);
       found.native.confirm(vocabularySize(this.#context.model));
       this.#open = {...found, verdict};
+      // An old host samples a batch's sequences on several threads with no lock, and so can mix up their logits.
+      if (this.#context.totalSequences > 1)
+        found.afterEachBatch(async () => void ((await isOldHost()) && found.native.orderLogits()));
     } catch (error) {
       this.#close(messageOf(error));
     }

@@ -56,8 +56,10 @@ def embedder(writer: gguf.GGUFWriter) -> list[Shapes]:
     return llama(writer)
 
 
-def sliding_window(writer: gguf.GGUFWriter) -> list[Shapes]:
+def sliding_window(writer: gguf.GGUFWriter, pattern: int | list[bool] = 2) -> list[Shapes]:
+    """One layer has the window and one sees all. An older llama.cpp cannot shift a cache without the second."""
     writer.add_sliding_window(16)
+    writer.add_sliding_window_pattern(pattern)
     return [FEED_FORWARD | ATTENTION | HEAD_NORMS | norms("post_attention", "post_ffw")] * LAYERS
 
 
@@ -135,8 +137,7 @@ def newer(writer: gguf.GGUFWriter) -> list[Shapes]:
     writer.add_expert_feed_forward_length(WIDTH)
     writer.add_interleave_moe_layer_step(LAYERS + 1)
     writer.add_uint32(f"{writer.arch}.moe_latent_size", WIDTH)
-    writer.add_sliding_window_pattern([True, False])
-    return sliding_window(writer)
+    return sliding_window(writer, [True, False])
 
 
 def hybrid(writer: gguf.GGUFWriter) -> list[Shapes]:

@@ -24,7 +24,7 @@ export const linuxArm64: Platform = {
   library: "libforetoken.so",
   binary: "foretoken.linux-arm64-gnu.node",
   nodePackage: "node-linux-arm64",
-  tests: ["platform"],
+  tests: ["platform", "proof"],
 
   prepareBuild: () => ({
     CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER: "aarch64-linux-gnu-gcc",

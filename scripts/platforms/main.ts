@@ -15,11 +15,17 @@ import {windowsX64} from "./windows-x64.js";
 const NODE_VERSION = "20.20.2";
 
 function build(platform: Platform, folder: string): void {
-  const {rustTarget, library, binary} = platform;
+  const {rustTarget, library, binary, linkArguments} = platform;
   run("rustup", ["target", "add", rustTarget]);
   const env = {...process.env, ...platform.prepareBuild(folder)};
-  run("cargo", ["build", "--release", "--locked", "--target", rustTarget], {env});
-  copyFileSync(join(process.env.CARGO_TARGET_DIR ?? "", rustTarget, "release", library), join(folder, binary));
+  const [options, built] = [
+    ["--release", "--locked", "--target", rustTarget],
+    join(process.env.CARGO_TARGET_DIR ?? "", rustTarget, "release"),
+  ];
+  run("cargo", ["build", "--package=foretoken-llama", ...options], {env});
+  const linking = linkArguments?.(join(built, "build")).map((argument) => `-Clink-arg=${argument}`) ?? [];
+  run("cargo", ["rustc", "--lib", ...options, "--", ...linking], {env});
+  copyFileSync(join(built, library), join(folder, binary));
 }
 
 /** Makes the folder a copy of the checkout with that platform's dependencies. */

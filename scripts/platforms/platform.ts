@@ -10,6 +10,8 @@ export interface Platform {
   /** The file that cargo builds, and the name under which `index.js` looks for it. */
   library: string;
   binary: string;
+  /** What else the linker needs, once llama.cpp has been built somewhere in this folder. */
+  linkArguments?(folder: string): string[];
   /** The npm package with its Node.js. */
   nodePackage: string;
   /** The files of `__test__` that it runs, without their ending. */

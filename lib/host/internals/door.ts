@@ -10,6 +10,7 @@ import {type NativeMethods, wrap} from "./replace.js";
 export interface FoundDoor {
   native: NativeDoor;
   beforeEachBatch(listener: () => void): void;
+  afterEachBatch(listener: () => Promise<void>): void;
   afterFree(listener: () => void): void;
 }
 
@@ -25,6 +26,7 @@ export function findDoor(owner: LlamaContext): FoundDoor {
   return {
     native: new native.NativeDoor(context, model, owner.batchSize, owner.totalSequences),
     beforeEachBatch: (listener) => wrap(context, "decodeBatch", (decode) => (listener(), decode())),
+    afterEachBatch: (listener) => wrap(context, "decodeBatch", (decode) => Promise.resolve(decode()).then(listener)),
     afterFree: (listener) => wrap(context, "dispose", (dispose) => Promise.resolve(dispose()).then(listener)),
   };
 }

@@ -23,9 +23,13 @@ pub fn symbol(libraries: &[Library], name: &str) -> Option<NonNull<c_void>> {
     libraries.iter().find_map(|library| NonNull::new(*unsafe { library.get::<*mut c_void>(name) }.ok()?))
 }
 
-/// The file of the library that holds this address.
+/// The file of the library that this code is in.
+pub fn own_file() -> Option<PathBuf> {
+    path_of(own_file as *const c_void)
+}
+
 #[cfg(unix)]
-pub fn path_of(address: *const c_void) -> Option<PathBuf> {
+fn path_of(address: *const c_void) -> Option<PathBuf> {
     use std::ffi::{CStr, OsStr};
     use std::os::unix::ffi::OsStrExt;
 
@@ -46,7 +50,7 @@ fn libraries_of(addon: &Path) -> Vec<Library> {
 }
 
 #[cfg(windows)]
-pub fn path_of(address: *const c_void) -> Option<PathBuf> {
+fn path_of(address: *const c_void) -> Option<PathBuf> {
     use std::os::windows::ffi::OsStringExt;
 
     let mut name = vec![0u16; 1 << 15];

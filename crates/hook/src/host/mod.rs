@@ -15,7 +15,7 @@ use std::ptr::NonNull;
 pub use kernels::HostKernels;
 pub use layout::Expected;
 use libloading::Library;
-pub use library::path_of;
+pub use library::own_file;
 
 use crate::Reason;
 use crate::abi::{Handle, function};
@@ -34,6 +34,7 @@ pub struct Door {
     model_of: unsafe extern "C" fn(Handle) -> Handle,
     vocabulary_of: unsafe extern "C" fn(Handle) -> Handle,
     tokens_in: unsafe extern "C" fn(Handle) -> i32,
+    all_logits_of: unsafe extern "C" fn(Handle) -> *const f32,
     logits_of: unsafe extern "C" fn(Handle, i32) -> *const f32,
 }
 
@@ -59,6 +60,7 @@ impl Door {
                 model_of: function(lookup, "llama_get_model")?,
                 vocabulary_of: function(lookup, "llama_model_get_vocab")?,
                 tokens_in: function(lookup, "llama_vocab_n_tokens")?,
+                all_logits_of: function(lookup, "llama_get_logits")?,
                 logits_of: function(lookup, "llama_get_logits_ith")?,
             })
         }
@@ -81,6 +83,15 @@ impl Door {
         let has_sizes = batch_size > 0 && self.expected.has_sizes(batch_size.max(self.expected.batch_size), sequences);
         // SAFETY: likewise.
         if has_sizes && unsafe { self.vocabulary_size() } == vocabulary_size { Ok(()) } else { Err(UNKNOWN.into()) }
+    }
+
+    /// llama.cpp puts a batch's logits in order when they are first asked for, which two threads must not do at once.
+    ///
+    /// # Safety
+    /// The door must be confirmed, and the context alive and otherwise unused.
+    pub unsafe fn order_logits(&self) {
+        // SAFETY: the caller vouches for the context.
+        unsafe { (self.all_logits_of)(self.context) };
     }
 
     /// The logits for a token of the latest batch.
