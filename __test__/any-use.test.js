@@ -8,8 +8,11 @@ import {createSpeculativeSequence, DraftSequenceTokenPredictor, enableSpeculatio
 import {LlamaContextSequence, TokenBias} from "node-llama-cpp";
 import {noise, Oracle, SEED, take} from "./support/generate.js";
 import {contextOf, onOurKernels, scratchFolder, tiny} from "./support/models.js";
+import {HAS_KERNELS} from "./support/platform.js";
 
-const ARCHITECTURES = ["llama", "recurrent", "hybrid", "sliding-window", "qwen3.5", "experts"];
+const ARCHITECTURES = ["llama", "recurrent", "hybrid", "sliding-window", "qwen3.5"];
+// Its weights are quantized, so the host's kernels round them by the batch.
+if (HAS_KERNELS) ARCHITECTURES.push("experts");
 const OTHER_STEPS = [
   "restart",
   "erase",

@@ -6,6 +6,7 @@ import fc from "fast-check";
 import {createSpeculativeSequence, DraftSequenceTokenPredictor, NgramTokenPredictor} from "foretoken";
 import {noise, Oracle, SEED, take, trace} from "./support/generate.js";
 import {contextOf, plainSequenceOf, sequenceOf, tiny} from "./support/models.js";
+import {withKernels} from "./support/platform.js";
 
 const OPTIONS = {yieldEogToken: true};
 /** The model's window has 16 tokens, and with this batch size its cache has 256 cells. */
@@ -19,31 +20,35 @@ async function assertAsIfNew(t, sequence, erase) {
   await fresh.context.dispose();
 }
 
-test("any erase in a sliding window leaves the state of the remaining text, whatever was drafted", async (t) => {
-  const tokenPredictor = new Oracle([], {length: 60});
-  const sequence = await createSpeculativeSequence(await contextOf(t, ...SLIDING), {tokenPredictor});
-  const prompt = noise(400);
-  const answer = await take(sequence.evaluate(prompt, OPTIONS), 20);
-  const erasure = fc.record({
-    // Around the oldest token that the cache holds, with drafts and without, and near the end.
-    start: fc.oneof(fc.integer({min: 150, max: 240}), fc.integer({min: 380, max: 418})),
-    length: fc.constantFrom(1, 30, Infinity, Infinity),
-    drafts: fc.boolean(),
-    hasCheckpoints: fc.boolean(),
-  });
-  const property = fc.asyncProperty(erasure, async ({start, length, drafts, hasCheckpoints}) => {
-    tokenPredictor.texts = drafts ? [[...prompt, ...answer, ...noise(60, 1)]] : [];
-    await sequence.clearHistory();
-    for (const part of [prompt.slice(0, 100), prompt.slice(100, -1)]) {
-      await sequence.evaluateWithoutGeneratingNewTokens(part);
-      if (hasCheckpoints) await sequence.takeCheckpoint();
-    }
-    await take(sequence.evaluate(prompt.slice(-1), OPTIONS), 20);
-    await assertAsIfNew(t, sequence, () => sequence.eraseContextTokenRanges([{start, end: start + length}]));
-  });
-  await fc.assert(property, {seed: SEED, numRuns: 60, endOnFailure: true});
-  assert.ok(sequence.tokenPredictions.used > 100);
-});
+test(
+  "any erase in a sliding window leaves the state of the remaining text, whatever was drafted",
+  withKernels,
+  async (t) => {
+    const tokenPredictor = new Oracle([], {length: 60});
+    const sequence = await createSpeculativeSequence(await contextOf(t, ...SLIDING), {tokenPredictor});
+    const prompt = noise(400);
+    const answer = await take(sequence.evaluate(prompt, OPTIONS), 20);
+    const erasure = fc.record({
+      // Around the oldest token that the cache holds, with drafts and without, and near the end.
+      start: fc.oneof(fc.integer({min: 150, max: 240}), fc.integer({min: 380, max: 418})),
+      length: fc.constantFrom(1, 30, Infinity, Infinity),
+      drafts: fc.boolean(),
+      hasCheckpoints: fc.boolean(),
+    });
+    const property = fc.asyncProperty(erasure, async ({start, length, drafts, hasCheckpoints}) => {
+      tokenPredictor.texts = drafts ? [[...prompt, ...answer, ...noise(60, 1)]] : [];
+      await sequence.clearHistory();
+      for (const part of [prompt.slice(0, 100), prompt.slice(100, -1)]) {
+        await sequence.evaluateWithoutGeneratingNewTokens(part);
+        if (hasCheckpoints) await sequence.takeCheckpoint();
+      }
+      await take(sequence.evaluate(prompt.slice(-1), OPTIONS), 20);
+      await assertAsIfNew(t, sequence, () => sequence.eraseContextTokenRanges([{start, end: start + length}]));
+    });
+    await fc.assert(property, {seed: SEED, numRuns: 60, endOnFailure: true});
+    assert.ok(sequence.tokenPredictions.used > 100);
+  },
+);
 
 test("an erase that leaves the window whole evaluates nothing again", async (t) => {
   const sequence = await createSpeculativeSequence(await contextOf(t, ...SLIDING));

@@ -2,12 +2,11 @@
 
 import assert from "node:assert/strict";
 import {availableParallelism} from "node:os";
-import {test} from "node:test";
 import {createSpeculativeSequence} from "foretoken";
 import {getLlama, LlamaLogLevel} from "node-llama-cpp";
 import {noise, Oracle, trace} from "./support/generate.js";
 import {contextOf, DRAFT, modelOf, plainSequenceOf, sequenceOf, SMALL, tiny} from "./support/models.js";
-import {CPU_BUILD, HAS_KERNELS} from "./support/platform.js";
+import {testWithKernels as test} from "./support/platform.js";
 
 const cache = (type) => ({experimentalKvCacheKeyType: type, experimentalKvCacheValueType: type});
 
@@ -62,7 +61,7 @@ for (const type of ["Q8_0", "Q4_0", "BF16", "F32"]) {
 }
 
 test("a context with more threads than there are cores computes on the cores, with the same bits", async (t) => {
-  const llama = await getLlama({gpu: CPU_BUILD, maxThreads: 0, logLevel: LlamaLogLevel.disabled});
+  const llama = await getLlama({gpu: false, maxThreads: 0, logLevel: LlamaLogLevel.disabled});
   const model = await llama.loadModel({modelPath: tiny("experts")});
   const sequence = await plainSequenceOf(t, model, {threads: availableParallelism() + 3});
   assert.deepEqual(

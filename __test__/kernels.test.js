@@ -11,7 +11,8 @@ import {
 import {LlamaChatSession} from "node-llama-cpp";
 import {buildInfo} from "../index.js";
 import {noise, trace} from "./support/generate.js";
-import {contextOf, DRAFT, hostOnlySequenceOf, MEDIUM, modelOf, plainSequenceOf, tiny} from "./support/models.js";
+import {contextOf, DRAFT, hostOnlySequenceOf, MEDIUM, modelOf, plainSequenceOf, tiny, USUAL} from "./support/models.js";
+import {withKernels} from "./support/platform.js";
 
 const MODEL = tiny("quantized");
 const OURS = /^(avx512-vnni|avx-vnni|avx2)$/;
@@ -23,12 +24,12 @@ async function fingerprint(sequence) {
 }
 
 // This runs before anything has hooked the host.
-const first = await (await modelOf(MODEL)).createContext({contextSize: 512});
+const first = await (await modelOf(MODEL)).createContext(USUAL);
 const HOSTS = await fingerprint(first.getSequence());
 await first.dispose();
 const ours = async (t) => fingerprint(await plainSequenceOf(t, MODEL));
 
-test("they are on by default, under the target and under our own llama.cpp", async (t) => {
+test("they are on by default, under the target and under our own llama.cpp", withKernels, async (t) => {
   const sequence = await createSpeculativeSequence(await contextOf(t, MODEL));
   const {kernels, kernelsReason, exact} = sequence.tokenPredictor.stats;
   assert.match(kernels, OURS);
@@ -71,15 +72,19 @@ test("users that come and go in the middle of a sibling's passes break nothing",
   assert.ok((await answer).every(({probabilities}) => probabilities.every(Number.isFinite)));
 });
 
-test("the drop-in class brings them to the host's loop, prefill included, and takes them away again", async (t) => {
-  const context = await contextOf(t, MODEL, {sequences: 2});
-  const tokenPredictor = new DraftSequenceTokenPredictor((await contextOf(t, tiny("llama"))).getSequence());
-  const [sequence, sibling] = [context.getSequence({tokenPredictor}), context.getSequence()];
-  assert.deepEqual(await fingerprint(sequence), await ours(t));
-  assert.match(tokenPredictor.stats.kernels, OURS);
-  tokenPredictor.dispose();
-  assert.deepEqual(await fingerprint(sibling), HOSTS);
-});
+test(
+  "the drop-in class brings them to the host's loop, prefill included, and takes them away again",
+  withKernels,
+  async (t) => {
+    const context = await contextOf(t, MODEL, {sequences: 2});
+    const tokenPredictor = new DraftSequenceTokenPredictor((await contextOf(t, tiny("llama"))).getSequence());
+    const [sequence, sibling] = [context.getSequence({tokenPredictor}), context.getSequence()];
+    assert.deepEqual(await fingerprint(sequence), await ours(t));
+    assert.match(tokenPredictor.stats.kernels, OURS);
+    tokenPredictor.dispose();
+    assert.deepEqual(await fingerprint(sibling), HOSTS);
+  },
+);
 
 test("a predictor that is called by hand leaves its target alone", async (t) => {
   const [predictor, targetSequence] = [new NgramTokenPredictor(), (await contextOf(t, MODEL)).getSequence()];
@@ -164,25 +169,32 @@ for (const [name, [spoil, reason]] of Object.entries(DOUBTS)) {
 }
 
 for (const [name, options] of Object.entries({greedy: {}, seeded: {temperature: 0.8, seed: 3}})) {
-  test(`without them, a ${name} request gets the same drafts whatever the clock and earlier requests say`, async (t) => {
-    const context = await contextOf(t, MEDIUM);
-    const sequence = await createSpeculativeSequence(context, {kernels: false, draftModelPath: DRAFT});
-    const {tokenPredictor} = sequence;
-    const predictTokens = t.mock.method(tokenPredictor, "predictTokens");
-    const ask = async (prompt) => {
-      await sequence.clearHistory();
-      predictTokens.mock.resetCalls();
-      const text = await new LlamaChatSession({contextSequence: sequence}).prompt(prompt, {maxTokens: 30, ...options});
-      return {text, drafts: await Promise.all(predictTokens.mock.calls.map(({result}) => result))};
-    };
-    const PROMPT = "Count from 1 to 20, with commas.";
-    const expected = await ask(PROMPT);
-    assert.ok(expected.drafts.flat().length > 5 && tokenPredictor.stats.bySource.model.drafted > 0);
+  test(
+    `without them, a ${name} request gets the same drafts whatever the clock and earlier requests say`,
+    withKernels,
+    async (t) => {
+      const context = await contextOf(t, MEDIUM);
+      const sequence = await createSpeculativeSequence(context, {kernels: false, draftModelPath: DRAFT});
+      const {tokenPredictor} = sequence;
+      const predictTokens = t.mock.method(tokenPredictor, "predictTokens");
+      const ask = async (prompt) => {
+        await sequence.clearHistory();
+        predictTokens.mock.resetCalls();
+        const text = await new LlamaChatSession({contextSequence: sequence}).prompt(prompt, {
+          maxTokens: 30,
+          ...options,
+        });
+        return {text, drafts: await Promise.all(predictTokens.mock.calls.map(({result}) => result))};
+      };
+      const PROMPT = "Count from 1 to 20, with commas.";
+      const expected = await ask(PROMPT);
+      assert.ok(expected.drafts.flat().length > 5 && tokenPredictor.stats.bySource.model.drafted > 0);
 
-    await ask("Count down from 15.");
-    // A pass that drafts now seems to take far longer than one that does not.
-    const [now, skew] = [performance.now.bind(performance), {ms: 0}];
-    t.mock.method(performance, "now", () => now() + (skew.ms += 500 * tokenPredictor.lastDraft.length));
-    assert.deepEqual(await ask(PROMPT), expected);
-  });
+      await ask("Count down from 15.");
+      // A pass that drafts now seems to take far longer than one that does not.
+      const [now, skew] = [performance.now.bind(performance), {ms: 0}];
+      t.mock.method(performance, "now", () => now() + (skew.ms += 500 * tokenPredictor.lastDraft.length));
+      assert.deepEqual(await ask(PROMPT), expected);
+    },
+  );
 }

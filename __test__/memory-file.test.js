@@ -139,6 +139,18 @@ test("a kill at any moment loses nothing that was added", async (t) => {
   }
 });
 
+test("a kill during a new file's first text, which is larger than SQLite's cache, leaves a file that opens", async (t) => {
+  const path = newPath(t);
+  const code = `(await F.openDraftMemory({path})).add("x".repeat(3_900_000));
+    const {statSync} = await import("node:fs");
+    await new Promise(setImmediate);
+    while (statSync(path).size < 100_000);
+    process.kill(process.pid, "SIGKILL");`;
+  await runNode(program(code, path));
+  await addTo({path}, "after");
+  assert.equal((await textsIn(path)).at(-1), "after");
+});
+
 test("three processes on one file lose nothing", async (t) => {
   const [path, names] = [newPath(t), ["one", "two", "three"]];
   for (const {code, stderr} of await Promise.all(names.map((name) => writer(path, name, 250))))

@@ -9,34 +9,44 @@ import {LlamaChatSession} from "node-llama-cpp";
 import {knowsSecret, newPath, recalled, SECRET} from "./support/memory.js";
 import {contextOf, GPT2, plainSequenceOf, SMALL} from "./support/models.js";
 import {passesFor} from "./support/passes.js";
+import {withKernels} from "./support/platform.js";
 
-test("an answer that it has seen takes a few passes, and nothing crosses between sequences without it", async (t) => {
-  const ask = async (contextSequence) => {
-    const text = await new LlamaChatSession({contextSequence}).prompt("Tell me about the history of tea.", {
-      maxTokens: 96,
-    });
-    const stats = contextSequence.tokenPredictor?.stats;
-    await contextSequence.dispose();
-    return {text, stats};
-  };
-  const [context, memory] = [await contextOf(t, SMALL), await openDraftMemory()];
-  const speculation = await enableSpeculation(context, {memory});
-  const [plain, first, second] = [
-    await ask(await plainSequenceOf(t, SMALL)),
-    await ask(context.getSequence()),
-    await ask(context.getSequence()),
-  ];
-  const without = await ask(await createSpeculativeSequence(context));
-  assert.deepEqual([first.text, second.text, without.text], Array(3).fill(plain.text));
-  assert.ok(second.stats.bySource.memory.accepted > 40 && without.stats.lastAnswer.passes > 50);
-  assert.deepEqual([first.stats.bySource.memory.drafted, without.stats.bySource.memory.drafted], [0, 0]);
-  await speculation.dispose();
+test(
+  "an answer that it has seen takes a few passes, and nothing crosses between sequences without it",
+  withKernels,
+  async (t) => {
+    const ask = async (contextSequence) => {
+      const text = await new LlamaChatSession({contextSequence}).prompt("Tell me about the history of tea.", {
+        maxTokens: 96,
+      });
+      const stats = contextSequence.tokenPredictor?.stats;
+      await contextSequence.dispose();
+      return {text, stats};
+    };
+    const [context, memory] = [await contextOf(t, SMALL), await openDraftMemory()];
+    const speculation = await enableSpeculation(context, {memory});
+    const [plain, first, second] = [
+      await ask(await plainSequenceOf(t, SMALL)),
+      await ask(context.getSequence()),
+      await ask(context.getSequence()),
+    ];
+    const without = await ask(await createSpeculativeSequence(context));
+    assert.deepEqual([first.text, second.text, without.text], Array(3).fill(plain.text));
+    assert.ok(second.stats.bySource.memory.accepted > 40 && without.stats.lastAnswer.passes > 50);
+    assert.deepEqual([first.stats.bySource.memory.drafted, without.stats.bySource.memory.drafted], [0, 0]);
+    await speculation.dispose();
 
-  // How long drafts are in a loop depends on the machine, so the passes are counted without one.
-  const target = context.getSequence();
-  const passes = await passesFor(new AdaptiveTokenPredictor({memory}), target, [1], target.model.tokenize(plain.text));
-  assert.ok(passes <= 16, `${passes} passes`);
-});
+    // How long drafts are in a loop depends on the machine, so the passes are counted without one.
+    const target = context.getSequence();
+    const passes = await passesFor(
+      new AdaptiveTokenPredictor({memory}),
+      target,
+      [1],
+      target.model.tokenize(plain.text),
+    );
+    assert.ok(passes <= 16, `${passes} passes`);
+  },
+);
 
 test("the longest match wins, then the most frequent, and a text's end is not passed", async (t) => {
   const memory = await openDraftMemory();

@@ -52,6 +52,12 @@ test("an unknown host is proved once, and again if the verdict is damaged", asyn
   assert.deepEqual([verdicts(), readFileSync(kept, "utf8")], [[kept], text]);
 });
 
+test("a prompt that is preloaded before the verdict is read on the kernels too", onLinuxX64, async (t) => {
+  const {run} = newUser(t);
+  const {preloaded} = await run(["preload"]);
+  assert.deepEqual([preloaded.length, (await run(["preload", "unknown"])).preloaded], [1, preloaded]);
+});
+
 test("a cache folder that cannot be written only costs another proof", async (t) => {
   const {cache, run} = newUser(t);
   writeFileSync(join(cache, "verdicts"), "a file");
@@ -93,6 +99,6 @@ for (const [change, part, reason, isFatal] of [
     // The refusal is kept too.
     assert.deepEqual(await run(["unknown"], NO_CHILD), result);
     // Taken for a known host, it does end the process.
-    if (isFatal) await assert.rejects(run([]), ({actual}) => /^SIG/.test(actual));
+    if (isFatal) await assert.rejects(run([]), ({actual}) => String(actual).startsWith("SIG"));
   });
 }

@@ -1,11 +1,11 @@
 // Whatever is drafted, the answer is plain decoding's.
 
 import assert from "node:assert/strict";
-import {test} from "node:test";
 import {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence} from "foretoken";
 import * as host from "node-llama-cpp";
 import {Oracle, take} from "./support/generate.js";
 import {contextOf, DRAFT, llama, MEDIUM, modelOf, plainSequenceOf, sequenceOf, SMALL} from "./support/models.js";
+import {testWithKernels as test} from "./support/platform.js";
 
 const model = await modelOf(DRAFT);
 const STORY = "Write a story about a fox.";

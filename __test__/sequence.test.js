@@ -8,6 +8,7 @@ import {createSpeculativeSequence} from "foretoken";
 import {ChatMLChatWrapper, LlamaChatSession, LlamaContextSequence} from "node-llama-cpp";
 import {continuation, noise, Oracle, PROMPT, take, warningsOf, withKnownAnswer} from "./support/generate.js";
 import {contextOf, plainSequenceOf, scratchFolder, tiny} from "./support/models.js";
+import {withKernels} from "./support/platform.js";
 
 for (const name of ["recurrent", "hybrid", "qwen3.5"]) {
   test(`two turns of a chat on a ${name} target equal plain decoding`, async (t) => {
@@ -28,7 +29,7 @@ for (const name of ["recurrent", "hybrid", "qwen3.5"]) {
   });
 }
 
-test("state that is saved in the middle of a draft holds none of it", async (t) => {
+test("state that is saved in the middle of a draft holds none of it", withKernels, async (t) => {
   const {sequence} = await withKnownAnswer(t);
   const states = [];
   for (const each of [sequence, await plainSequenceOf(t, tiny("llama"))]) {

@@ -16,6 +16,7 @@ import {
   SMALL,
   tiny,
 } from "./support/models.js";
+import {withKernels} from "./support/platform.js";
 
 const REPEATED = "the cat sat on the mat, ".repeat(4);
 
@@ -28,7 +29,7 @@ test("the host's loop accepts one token a round, even of a perfect draft", async
   assert.deepEqual(sequence.tokenPredictions, {used: 5, unused: 0, validated: 5, refuted: 10});
 });
 
-test("with default options the drop-in drafts, and never more than that loop can accept", async (t) => {
+test("with default options the drop-in drafts, and never more than that loop can accept", withKernels, async (t) => {
   const tokenPredictor = new DraftSequenceTokenPredictor(await sequenceOf(t, DRAFT));
   const sequence = (await contextOf(t, MEDIUM)).getSequence({tokenPredictor});
   const prompt = sequence.model.tokenize("1, 2, 3, 4, 5, 6,");

@@ -7,6 +7,7 @@ import fc from "fast-check";
 import {createSpeculativeSequence, DraftSequenceTokenPredictor, enableSpeculation} from "foretoken";
 import {continuation, noise, Oracle, SEED, take, trace} from "./support/generate.js";
 import {contextOf, DRAFT, MEDIUM, onOurKernels, plainSequenceOf, tiny} from "./support/models.js";
+import {withKernels} from "./support/platform.js";
 
 /** A context that notes each batch as the number of tokens of each sequence in it. */
 async function watchedContext(t, model, options) {
@@ -62,7 +63,7 @@ test("the draft model steps all sequences in one batch, in one context", async (
 });
 
 for (const name of ["llama", "sliding-window", "hybrid"]) {
-  test(`on a ${name} target, any mix of chats gets the logits that each gets alone`, async (t) => {
+  test(`on a ${name} target, any mix of chats gets the logits that each gets alone`, withKernels, async (t) => {
     const plain = await plainSequenceOf(t, tiny(name), {contextSize: 256});
     const chat = fc.record({
       kind: fc.constantFrom("model", "model", "text", "oracle", "plain"),

@@ -19,6 +19,7 @@ import {
   tiny,
 } from "./support/models.js";
 import {passesFor} from "./support/passes.js";
+import {withKernels} from "./support/platform.js";
 
 async function predictorOf(t, modelPath, options) {
   const draft = await loadDraftSequence({modelPath, contextSize: options?.contextSize});
@@ -42,7 +43,7 @@ for (const [name, fit, path] of [
   ["100,000 tokens of padding", "same", () => tiny("large-vocabulary")],
   ["other ids for the same texts", "near", () => tiny("reversed")],
 ]) {
-  test(`a draft with ${name} drafts as the exact pair does`, async (t) => {
+  test(`a draft with ${name} drafts as the exact pair does`, withKernels, async (t) => {
     const target = await plainSequenceOf(t, tiny("llama"));
     const answer = await continuation(target, PROMPT, 42);
     for (const predictor of [

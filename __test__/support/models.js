@@ -43,6 +43,10 @@ export function modelOf(modelPath) {
   return models.get(modelPath);
 }
 
+/** Without our kernels, this keeps the host's rounding from deciding between two tokens of an F32 model. */
+const PRECISE = {flashAttention: false, experimentalKvCacheKeyType: "F32", experimentalKvCacheValueType: "F32"};
+export const USUAL = {contextSize: 512, ...(!HAS_KERNELS && PRECISE)};
+
 let proved;
 /** On a host that is new to foretoken, `onOurKernels` cannot wait for the proof. So a context of its own goes first. */
 async function prove(model) {
@@ -55,7 +59,7 @@ async function prove(model) {
 export async function contextOf(t, model, options = {}) {
   const loaded = typeof model === "string" ? await modelOf(model) : model;
   await (proved ??= prove(loaded));
-  const context = await loaded.createContext({contextSize: 512, ...options});
+  const context = await loaded.createContext({...USUAL, ...options});
   t.after(() => context.dispose());
   return context;
 }

@@ -1,9 +1,10 @@
 // Answers one prompt with drafts in two contexts, and prints what foretoken says about the host as JSON.
 // With the argument `unknown`, no host is known. With `drop-in`, the predictor is given to the host's getSequence.
+// With `preload`, it first preloads a prompt in that way.
 
 import {AdaptiveTokenPredictor, createSpeculativeSequence} from "foretoken";
 import {KNOWN_HOSTS} from "../../dist/host/proof/known.js";
-import {noise, take} from "./generate.js";
+import {noise, take, trace} from "./generate.js";
 import {modelOf, tiny} from "./models.js";
 
 if (process.argv.includes("unknown")) KNOWN_HOSTS.clear();
@@ -14,7 +15,12 @@ const model = await modelOf(tiny("llama"));
 const open = () => model.createContext({contextSize: 256});
 const answer = (sequence) => take(sequence.evaluate(noise(9), {yieldEogToken: true}), 24);
 const plain = await answer((await open()).getSequence());
-let stats;
+let stats, preloaded;
+if (process.argv.includes("preload")) {
+  const sequence = (await open()).getSequence({tokenPredictor: new AdaptiveTokenPredictor()});
+  await sequence.evaluateWithoutGeneratingNewTokens(noise(40));
+  preloaded = await trace(sequence, [700], 1);
+}
 for (let count = 0; count < 2; count++) {
   const tokenPredictor = new AdaptiveTokenPredictor();
   tokenPredictor.setPredictedOutput(plain);
@@ -26,4 +32,4 @@ for (let count = 0; count < 2; count++) {
 }
 await new Promise(setImmediate);
 const {kernels, kernelsReason, doorReason, exact, loop, accepted} = stats;
-console.log(JSON.stringify({kernels, kernelsReason, doorReason, exact, loop, accepted, warnings}));
+console.log(JSON.stringify({kernels, kernelsReason, doorReason, exact, loop, accepted, warnings, preloaded}));

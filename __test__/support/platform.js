@@ -1,3 +1,5 @@
+import {test} from "node:test";
+
 /** Whether foretoken has kernels for this platform. A test of them fails there if they do not run. */
 export const HAS_KERNELS = process.arch === "x64" && ["linux", "win32"].includes(process.platform);
 
@@ -9,3 +11,6 @@ export const onLinuxX64 = {skip: onLinux.skip || process.arch !== "x64"};
 
 /** The `gpu` option for the host's build that computes on the CPU. For Apple silicon it has only one, with Metal. */
 export const CPU_BUILD = process.platform === "darwin" && process.arch === "arm64" ? "metal" : false;
+
+/** For a file whose tests all compare bits, or real models' texts, which the host's own rounding can change. */
+export const testWithKernels = (name, run) => test(name, withKernels, run);

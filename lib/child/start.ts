@@ -14,6 +14,8 @@ const CRASHES = new Set(["SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SI
 /** The exit code of a process on Windows after Ctrl-C. */
 const CONTROL_C_EXIT = 0xc0_00_01_3a;
 
+const TICK_MS = 1000;
+
 /** How a child ended: by itself or a crash, at its time limit, or by a signal such as Ctrl-C or the OOM killer's. */
 export type Ending = "ended" | "hung" | "interrupted";
 
@@ -50,7 +52,9 @@ async function runOnce(program: string, parameters: string[], timeoutMs: number)
       // It has just ended by itself.
     }
   };
-  const timer = setTimeout(() => kill("hung"), timeoutMs);
+  // Time is counted in ticks, so that a pause of both processes, as by Ctrl-Z, costs only one.
+  let ticksLeft = timeoutMs / TICK_MS;
+  const timer = setInterval(() => --ticksLeft <= 0 && kill("hung"), TICK_MS);
   return new Promise<Result>((resolve, reject) => {
     child.process.on("message", (report: Report) => {
       message = report.message;
@@ -59,7 +63,7 @@ async function runOnce(program: string, parameters: string[], timeoutMs: number)
     });
     child.process.on("error", (error) => child.process.pid === undefined && reject(error));
     child.process.on("exit", (code, signal) => resolve({ending: ending ?? endingOf(code, signal), message}));
-  }).finally(() => clearTimeout(timer));
+  }).finally(() => clearInterval(timer));
 }
 
 /** Electron's own way needs no `runAsNode` fuse. It is there in the main process, once the app is ready. */

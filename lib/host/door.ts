@@ -16,6 +16,8 @@ export class Door {
   proving: Promise<void> | undefined;
   /** Why it is closed, once that is known. */
   reason: string | undefined;
+  /** Says before each batch whether the kernels compute it. */
+  wantsKernels: (() => boolean) | undefined;
   readonly #context: LlamaContext;
   #open: (FoundDoor & {verdict: Verdict}) | undefined;
 
@@ -23,6 +25,7 @@ export class Door {
     this.#context = context;
     try {
       const found = findDoor(context);
+      found.aroundEachBatch((decode) => this.#runBatch(decode));
       const verdict = verdictOn(context.model.llama, found.native.file);
       if (verdict instanceof Promise) this.proving = verdict.then((it) => this.#enter(found, it));
       else this.#enter(found, verdict);
@@ -47,18 +50,14 @@ export class Door {
     return this.#open?.native.topToken(logitIndex);
   }
 
-  /**
-   * Returns the reason if they cannot run. It may be called once, and not during the proof.
-   * @param isOn Says before each batch whether they compute it.
-   */
-  startKernels(isOn: () => boolean): StartedKernels | string {
+  /** Returns the reason if they cannot run. It may be called once, and not during the proof. */
+  startKernels(): StartedKernels | string {
     if (!this.#open || this.#context.disposed) return this.reason ?? "The context is disposed.";
-    const {native, verdict, beforeEachBatch, afterFree} = this.#open;
+    const {native, verdict, afterFree} = this.#open;
     try {
       native.checkKernels();
       if (verdict.kernels !== undefined) throw new Error(verdict.kernels);
       const started = native.startKernels();
-      beforeEachBatch(() => native.prepare(isOn()));
       afterFree(() => native.stopKernels());
       return started;
     } catch (error) {
@@ -69,6 +68,17 @@ export class Door {
     }
   }
 
+  async #runBatch(decode: () => unknown): Promise<unknown> {
+    // A prompt that was read before the verdict would round otherwise than in the next process.
+    if (this.proving) await this.proving;
+    const isOn = this.wantsKernels?.() ?? false;
+    this.#open?.native.prepare(isOn);
+    const result = await decode();
+    // An old host samples a batch's sequences on several threads with no lock, and so can mix up their logits.
+    if (this.#context.totalSequences > 1 && (await isOldHost())) this.#open?.native.orderLogits();
+    return result;
+  }
+
   #enter(found: FoundDoor, verdict: Verdict): void {
     this.proving = undefined;
     try {
@@ -76,9 +86,6 @@ export class Door {
       if (verdict.door !== undefined) throw new Error(verdict.door);
       found.native.confirm(vocabularySize(this.#context.model));
       this.#open = {...found, verdict};
-      // An old host samples a batch's sequences on several threads with no lock, and so can mix up their logits.
-      if (this.#context.totalSequences > 1)
-        found.afterEachBatch(async () => void ((await isOldHost()) && found.native.orderLogits()));
     } catch (error) {
       this.#close(messageOf(error));
     }

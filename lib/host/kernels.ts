@@ -75,6 +75,7 @@ export class ContextKernels {
     this.check(wish);
     const key = {};
     this.#wishes.set(key, wish);
+    Door.of(this.#context).wantsKernels ??= () => this.#beforeBatch();
     return {arithmetic: this.arithmetic, release: () => void this.#wishes.delete(key)};
   }
 
@@ -85,17 +86,21 @@ export class ContextKernels {
   #open(): Arithmetic {
     const {device, usesCpu} = deviceOf(this.#context.model);
     if (!usesCpu) return hostArithmetic(`The model runs on ${device}.`);
-    const door = Door.of(this.#context);
-    const kernels = door.startKernels(() => {
-      const operation = best.exact && door.inexactOperation;
-      const reason = `The model uses llama.cpp's operation ${operation}, which may round by the batch.`;
-      // All users hold this one object.
-      if (operation) Object.assign(best, {exact: false, kernelsReason: reason});
-      return this.arithmetic.kernels !== "host";
-    });
+    const kernels = Door.of(this.#context).startKernels();
     if (typeof kernels === "string") return hostArithmetic(kernels);
     const kernelsReason = whyInexact(this.#context, kernels.hasAccelerator);
-    const best = {kernels: kernels.name as Arithmetic["kernels"], kernelsReason, exact: kernelsReason === undefined};
-    return best;
+    return {kernels: kernels.name as Arithmetic["kernels"], kernelsReason, exact: kernelsReason === undefined};
+  }
+
+  /** Returns whether the kernels compute the batch. */
+  #beforeBatch(): boolean {
+    const {arithmetic} = this;
+    const operation = arithmetic.exact && Door.of(this.#context).inexactOperation;
+    if (operation) {
+      // All users hold this one object.
+      arithmetic.exact = false;
+      arithmetic.kernelsReason = `The model uses llama.cpp's operation ${operation}, which may round by the batch.`;
+    }
+    return arithmetic.kernels !== "host";
   }
 }

@@ -291,11 +291,12 @@ export abstract class EnginePredictor extends TokenPredictor {
       if (this.#isDisposed) throw disposedError("tokenPredictor");
       if (this.owner) throw inUseError();
     }
-    // Only the first reset on a host that is new to us waits here.
+    // Only the first reset on a host that is new to us waits here. A preload's batch waits too, and needs our wish.
     const proving = target?.tokenPredictor && Door.of(target.context).proving;
-    if (proving) {
-      const waiting = ++this.#version;
+    if (target && proving) {
+      const [waiting, lease] = [++this.#version, ContextKernels.of(target.context).join(this.kernelsOption ?? true)];
       await proving;
+      lease.release();
       if (waiting !== this.#version) return;
     }
     if (this.#isDisposed) return;

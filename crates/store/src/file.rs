@@ -66,11 +66,13 @@ pub fn truncate(connection: &Connection) -> Result<(), Error> {
 pub fn keep_private(connection: &Connection, path: &Path) {
     #[cfg(unix)]
     if let (Ok(false), Ok(found)) = (connection.is_readonly(MAIN_DB), path.metadata()) {
-        use std::os::unix::fs::PermissionsExt;
+        use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
         let mode = found.permissions().mode();
         let readers: u32 = [0o070, 0o007].into_iter().filter(|class| mode & class & 0o222 == 0).sum();
-        if mode & 0o200 != 0 && mode & readers != 0 {
+        // SAFETY: it takes no argument, and cannot fail.
+        let is_own = found.uid() == unsafe { libc::geteuid() };
+        if is_own && mode & 0o200 != 0 && mode & readers != 0 {
             drop(std::fs::set_permissions(path, PermissionsExt::from_mode(mode & !readers)));
         }
     }

@@ -61,7 +61,8 @@ impl Store {
 
     /// Returns when the text is on the disk.
     pub fn add(&mut self, text: &str) -> Result<(), Error> {
-        self.connected(|store, connection| store.change(connection, Some(text)))
+        while !self.connected(|store, connection| store.change(connection, Some(text)))? {}
+        Ok(())
     }
 
     /// Deletes all text and keeps the size. It needs no room on the disk.
@@ -89,9 +90,12 @@ impl Store {
         drop(self.connected(|store, connection| store.change(connection, None)));
     }
 
-    fn change(&mut self, connection: &mut Connection, text: Option<&str>) -> Result<(), Error> {
+    /// Returns whether the text was added. A file without tables only gets those: SQLite may write a long text before
+    /// the header, and a file without a header would be taken for another program's.
+    fn change(&mut self, connection: &mut Connection, text: Option<&str>) -> Result<bool, Error> {
         let change = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let capacity = format::capacity(&change)?.filter(|_| !self.must_resize).unwrap_or(self.capacity);
+        let own = format::capacity(&change)?;
+        let (capacity, text) = (own.filter(|_| !self.must_resize).unwrap_or(self.capacity), own.and(text));
         format::set_capacity(&change, capacity)?;
         if let Some(text) = text {
             format::append(&change, text)?;
@@ -99,7 +103,7 @@ impl Store {
         format::trim(&change, capacity)?;
         change.commit()?;
         (self.capacity, self.must_resize) = (capacity, false);
-        Ok(())
+        Ok(text.is_some())
     }
 
     /// Does `work` on a new connection, and again for as long as another process has the file locked.

@@ -6,11 +6,10 @@ import {native} from "../../native.js";
 import {lacking} from "./lacking.js";
 import {type NativeMethods, wrap} from "./replace.js";
 
-/** No batch of the context is running when a listener is called. */
 export interface FoundDoor {
   native: NativeDoor;
-  beforeEachBatch(listener: () => void): void;
-  afterEachBatch(listener: () => Promise<void>): void;
+  /** `around` must call `decode` once. */
+  aroundEachBatch(around: (decode: () => unknown) => Promise<unknown>): void;
   afterFree(listener: () => void): void;
 }
 
@@ -25,8 +24,7 @@ export function findDoor(owner: LlamaContext): FoundDoor {
     throw new Error("The context is disposed, or its native objects are not those that foretoken knows.");
   return {
     native: new native.NativeDoor(context, model, owner.batchSize, owner.totalSequences),
-    beforeEachBatch: (listener) => wrap(context, "decodeBatch", (decode) => (listener(), decode())),
-    afterEachBatch: (listener) => wrap(context, "decodeBatch", (decode) => Promise.resolve(decode()).then(listener)),
+    aroundEachBatch: (around) => wrap(context, "decodeBatch", around),
     afterFree: (listener) => wrap(context, "dispose", (dispose) => Promise.resolve(dispose()).then(listener)),
   };
 }

@@ -57,7 +57,7 @@ let stage: Progress["stage"] = "starting";
 const begin = (next: Progress["stage"]) => report(JSON.stringify({stage: (stage = next)} satisfies Progress));
 
 try {
-  const [sequence, {native, beforeEachBatch}] = await openSameHost();
+  const [sequence, {native, aroundEachBatch}] = await openSameHost();
   const hosts = await rowsOf(sequence, [TEXT]);
 
   await begin("door");
@@ -67,7 +67,7 @@ try {
 
   await begin("kernels");
   native.startKernels();
-  beforeEachBatch(() => native.prepare(true));
+  aroundEachBatch(async (decode) => (native.prepare(true), decode()));
   const [together, singly] = [
     await rowsOf(sequence, [TEXT]),
     await rowsOf(

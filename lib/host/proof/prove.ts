@@ -31,7 +31,7 @@ export async function prove({gpu, buildType, cmakeOptions}: Llama, file: string)
     await writeFile(task.modelPath, tinyModel());
     const {ending, message} = await runChild("dist/host/proof/child.js", [JSON.stringify(task)], PATIENCE_MS);
     const {stage, failure}: Progress = JSON.parse(message ?? '{"stage": "starting"}');
-    if (ending !== "ended") throw new Error(ending === "hung" ? "it took too long" : "a signal ended it");
+    if (ending === "interrupted") throw new Error("a signal ended it");
     if (stage === "starting") throw new Error(failure ?? "it did not start");
     const tried = stage === "door" ? "reaching into it" : "running the kernels on it";
     return stage === "done"
@@ -39,7 +39,7 @@ export async function prove({gpu, buildType, cmakeOptions}: Llama, file: string)
       : {
           [stage]:
             failure ??
-            `This node-llama-cpp is new to foretoken, and a child process crashed when it tried ${tried}. A newer foretoken may know it.`,
+            `This node-llama-cpp is new to foretoken, and a child process ${ending === "hung" ? "hung" : "crashed"} when it tried ${tried}. A newer foretoken may know it.`,
         };
   } finally {
     await rm(folder, {recursive: true, force: true, maxRetries: 3}).catch(() => {});
