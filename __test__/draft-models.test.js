@@ -138,7 +138,8 @@ test("a draft model is given by a file URL, or by a URI that is downloaded", asy
   assert.equal(new Set(drafts).size, 1);
 
   // The host downloads into the user's home.
-  const env = {HOME: scratchFolder(t)};
+  const home = scratchFolder(t);
+  const env = {HOME: home, USERPROFILE: home};
   const load = `const {loadDraftSequence} = await import("foretoken");
     console.log(await loadDraftSequence({modelPath: process.argv[1]}).then((it) => it.modelPath, (it) => it.code));`;
   const run = (name) =>

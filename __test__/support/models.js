@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import {copyFileSync, existsSync, mkdtempSync, rmSync} from "node:fs";
+import {rm} from "node:fs/promises";
 import {availableParallelism, tmpdir} from "node:os";
 import {join} from "node:path";
 import envPaths from "env-paths";
@@ -77,7 +78,12 @@ export const plainSequenceOf = async (...parameters) => onOurKernels(await conte
 
 export function scratchFolder(t) {
   const path = mkdtempSync(join(tmpdir(), "foretoken-"));
-  t.after(() => rmSync(path, {recursive: true, force: true}));
+  t.after(() =>
+    rm(path, {recursive: true, force: true}).catch((error) => {
+      // Windows cannot delete a model that is still mapped.
+      if (process.platform !== "win32") throw error;
+    }),
+  );
   return path;
 }
 

@@ -4,7 +4,7 @@
 import {stat} from "node:fs/promises";
 import type {Llama} from "node-llama-cpp";
 import {type Result, runChild} from "../child/start.js";
-import {codedError, messageOf} from "../errors.js";
+import {codedError, hasCode, messageOf} from "../errors.js";
 import {warnVisibly} from "../logger.js";
 import {unlessAborted} from "../promises.js";
 
@@ -26,16 +26,16 @@ export type Runner = {slots: number} & (
  */
 export type Stage = "alone" | "together" | "shifting" | "done";
 
-interface Verdict {
+interface Findings {
   /** Whether its cache can be shifted without ending the process. */
   canShift: boolean;
 }
 
-/** Only files that have passed stay here, so no failure outlasts its cause. */
-const trials = new Map<string, Promise<Verdict>>();
+/** A trial that a signal has ended says nothing about the file, so it does not stay here. */
+const trials = new Map<string, Promise<Findings>>();
 
 /** Rejects if the file would end the process. */
-export async function tryFile(path: string, wanted: Runner, signal?: AbortSignal): Promise<Verdict> {
+export async function tryFile(path: string, wanted: Runner, signal?: AbortSignal): Promise<Findings> {
   const file = await stat(path).catch(() => undefined);
   // The load itself names what is wrong here.
   if (!file?.isFile()) return {canShift: false};
@@ -44,11 +44,11 @@ export async function tryFile(path: string, wanted: Runner, signal?: AbortSignal
   const key = JSON.stringify([file.dev, file.ino, file.size, file.mtimeMs, file.ctimeMs, runner]);
   const trial = trials.get(key) ?? judge(path, runner, PATIENCE_MS + Math.ceil(file.size / SLOWEST_BYTES_PER_MS));
   trials.set(key, trial);
-  trial.catch(() => trials.delete(key));
+  trial.catch((error: unknown) => hasCode(error, "ERR_CANCELLED") && trials.delete(key));
   return unlessAborted(trial, signal);
 }
 
-async function judge(path: string, runner: Runner, timeoutMs: number): Promise<Verdict> {
+async function judge(path: string, runner: Runner, timeoutMs: number): Promise<Findings> {
   const problem = `Cannot load the model ${JSON.stringify(path)}`;
   let cause = "it did not start";
   const parameters = [path, JSON.stringify(runner)];

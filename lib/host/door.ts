@@ -94,6 +94,6 @@ export class Door {
   #close(reason: string): void {
     this.reason = reason;
     if (!this.#context.disposed)
-      warnOnce(`foretoken cannot reach into this node-llama-cpp, so it runs without its CPU kernels. ${reason}`);
+      warnOnce(`foretoken cannot reach into this node-llama-cpp, so it is slower. ${reason}`);
   }
 }

@@ -55,7 +55,7 @@ function emulate(platform: Platform): void {
   const tests = platform.tests.map((name) => `__test__/${name}.test.js`);
   run(command, ["--test", "--test-concurrency=1", "--test-reporter=spec", ...tests], {
     cwd: folder,
-    env: {...process.env, FORETOKEN_CACHE: cache, ...env},
+    env: {...process.env, ...env},
   });
 }
 

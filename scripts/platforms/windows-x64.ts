@@ -3,6 +3,7 @@
 
 import {existsSync, readdirSync, statSync, writeFileSync} from "node:fs";
 import {join} from "node:path";
+import {cache} from "../places.js";
 import {output, run, succeeds} from "../run.js";
 import type {Platform} from "./platform.js";
 
@@ -30,12 +31,8 @@ export const windowsX64: Platform = {
     "adoption",
     "together",
     "sequence",
-    "same-output",
     "memory",
     "history",
-    "draft-models",
-    "draft-predictor",
-    "vocabularies",
     "sampler-chain",
   ],
 
@@ -84,7 +81,7 @@ export const windowsX64: Platform = {
       __declspec(dllexport) BOOL WINAPI ProcessPrng(void *bytes, SIZE_T count) { return SystemFunction036(bytes, count); }`;
     const library = join(folder, "bcryptprimitives.dll");
     run(compiler("gcc"), ["-shared", "-xc", "-", "-o", library], {input, stdio: ["pipe", "inherit", "inherit"]});
-    const env = {WINEPREFIX: join(folder, "wine"), WINEDEBUG: "-all", WINEPATH: folder};
+    const env = {WINEPREFIX: join(folder, "wine"), WINEDEBUG: "-all", WINEPATH: folder, FORETOKEN_CACHE: `Z:${cache}`};
     if (!existsSync(env.WINEPREFIX)) run("wine", ["winecfg", "-v", "win10"], {env: {...process.env, ...env}});
     const command = join(folder, "node");
     // Under Wine, Node.js cannot write to a pipe of Linux.

@@ -33,14 +33,13 @@ export async function prove({gpu, buildType, cmakeOptions}: Llama, file: string)
     const {stage, failure}: Progress = JSON.parse(message ?? '{"stage": "starting"}');
     if (ending === "interrupted") throw new Error("a signal ended it");
     if (stage === "starting") throw new Error(failure ?? "it did not start");
-    const tried = stage === "door" ? "reaching into it" : "running the kernels on it";
-    return stage === "done"
-      ? {}
-      : {
-          [stage]:
-            failure ??
-            `This node-llama-cpp is new to foretoken, and a child process ${ending === "hung" ? "hung" : "crashed"} when it tried ${tried}. A newer foretoken may know it.`,
-        };
+    if (stage === "done") return {};
+    const [fate, tried] = [
+      ending === "hung" ? "hung" : "crashed",
+      stage === "door" ? "reaching into it" : "running the kernels on it",
+    ];
+    const reason = `This node-llama-cpp is new to foretoken, and a child process ${fate} when it tried ${tried}. A newer foretoken may know it.`;
+    return {[stage]: failure ?? reason};
   } finally {
     await rm(folder, {recursive: true, force: true, maxRetries: 3}).catch(() => {});
   }
