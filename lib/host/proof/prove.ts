@@ -8,7 +8,7 @@ import {runChild} from "../../child/start.js";
 import {tinyModel} from "./model.js";
 import type {Verdict} from "./verdict.js";
 
-/** It takes about a second, but starting a GPU's driver can take far longer. */
+/** It takes less than a second, but starting a GPU's driver can take far longer. */
 const PATIENCE_MS = 120_000;
 
 /** What the child needs to load the same host as this process. */
