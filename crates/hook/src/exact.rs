@@ -18,7 +18,7 @@ const NAMES: &[&str] = &[
     "REPEAT", "PAD", "FILL", "ARANGE",
     // These work on each number, or on each row, by itself.
     "ADD", "ADD_ID", "SUB", "MUL", "DIV", "SQR", "SQRT", "LOG", "SCALE", "CLAMP", "UNARY", "GLU", "ROPE", "NORM",
-    "RMS_NORM", "L2_NORM", "SUM_ROWS", "MEAN", "ARGSORT", "ARGMAX",
+    "RMS_NORM", "L2_NORM", "SUM_ROWS", "MEAN", "ARGSORT", "ARGMAX", "POOL_1D", "DSV4_HC_PRE",
     // These take a recurrent state through a batch one token after the other.
     "SSM_CONV", "SSM_SCAN", "GATED_DELTA_NET", "RWKV_WKV6",
 ];
