@@ -44,6 +44,13 @@ export declare class NativeDoor {
    * between batches.
    */
   topToken(index: number): [number, number] | null
+  /**
+   * The token that the host's sampler would choose there at temperature 0. The same holds as for `topToken`, and the
+   * host must not be sampling meanwhile.
+   */
+  chooseGreedily(index: number, config: GreedyConfig): number | null
+  /** The context as one to draft on, with `size` tokens for each of its sequences. It is used only during its loans. */
+  borrow(slots: number, size: number, batchSize: number, canShift: boolean): NativeDraftContext
   /** It cannot crash. If the kernels are not meant to run here, the error's code is `EXPECTED`. */
   checkKernels(): void
   /** Only once, and on a host on which the kernels are proved. */
@@ -60,11 +67,20 @@ export declare class NativeDoor {
 export declare class NativeDraftContext {
   constructor()
   load(options: LoadOptions, onProgress: (fraction: number) => void): Promise<LoadedModel>
+  get canShift(): boolean
   /**
-   * For a trial: evaluates made-up texts together, each a slot, a length and the drafted tokens at its end.
-   * With `shifts`, their second token is cut out of the cache first.
+   * Starts a loan of a borrowed context, after the one before has ended. `sequences` are the user's that may be
+   * changed. Without them, all sequences are ours. It resolves with those when the loan ends.
    */
-  exercise(texts: Array<[number, number, number]>, shifts: boolean): void
+  lend(sequences?: Array<LentSequence> | undefined | null): Promise<ReturnedSequence[]>
+  /** Ends the loan, and returns its sequences. If a job still holds it, it ends with that job, as `lend` then tells. */
+  recall(): Array<ReturnedSequence> | null
+  /**
+   * For a trial, in a process in which nothing else uses the context: evaluates made-up texts together, each a slot, a length and the drafted tokens at its end.
+   * With `shifts`, their second token is cut out of the cache first. Returns the top token and its probability
+   * for each output.
+   */
+  exercise(texts: Array<[number, number, number]>, shifts: boolean): Array<[number, number]>
   /** Cancels a load, and resolves when the memory is free. */
   dispose(): Promise<void>
 }
@@ -72,18 +88,31 @@ export declare class NativeDraftContext {
 /** It ends when it and all its sequences and models have been collected. */
 export declare class NativeEngine {
   constructor(info?: TargetInfo | undefined | null, texts?: TokenTexts | undefined | null)
-  /** The model runs in a context of ours, or has these texts and runs through `listener`. Rejects if its tokens cannot become the target's. */
-  addModel(info: ModelInfo, model: NativeDraftContext | TokenTexts, listener: (question: Question, responder: Responder) => void): Promise<NativeModel>
+  /** A borrowed context comes with its model's texts, and `listener` lends it. Rejects if its tokens cannot become the target's. */
+  addModel(info: ModelInfo, context: NativeDraftContext, texts: TokenTexts | undefined, listener: (question: Question, responder: Responder) => void): Promise<NativeModel>
   /** Frees what it holds for draft models, which may outlive the target. */
   removeModels(): void
   /** `sampler` is copied as it is now. */
   open(config: EngineConfig, listener: (question: Question, responder: Responder) => void, sampler?: NativeChain, memory?: NativeMemory): NativeSequence
-  /** Has a reply for each member, or none at all when the thread ends. */
-  predict(members: Array<PassMember>): Promise<DraftReply[]>
+  /** Has a reply for each member, or none at all when the thread ends. It is a promise only if they are not ready. */
+  predict(members: Array<PassMember>): DraftReply[] | Promise<DraftReply[]>
   /** Each member is a lane and its number of tokens. */
   verified(members: Array<[number, number]>, ms: number): void
   checkpointed(ms: number): void
   rolledBack(ms: number): void
+}
+
+export declare class NativeGathering {
+  constructor(batchSize: number, usesCpu: boolean)
+  begin(lane: number): void
+  enter(lane: number): void
+  leave(lane: number): void
+  excuse(lane: number): void
+  join(ticket: number, lane: number, work: PassWork): void
+  passed(ms: number): void
+  isAlone(lane: number): boolean
+  /** The members of the next pass, which are none if nobody waits, or else the milliseconds to wait before asking again. */
+  nextPass(): Array<Admitted> | number
 }
 
 export declare class NativeMemory {
@@ -97,6 +126,8 @@ export declare class NativeMemory {
 /** A draft model's place in an engine. */
 export declare class NativeModel {
   get fit(): 'same' | 'near' | 'text'
+  /** Times its batches in this slot, and leaves that empty. */
+  survey(slot: number): Promise<BatchTimes>
   /** Takes it out of the engine, and frees the tables between its tokens and the target's. */
   close(): void
 }
@@ -106,7 +137,9 @@ export declare class NativeSequence {
   readonly id: number
   /** Its rounds wait for `setModel`. */
   expectModel(): void
-  setModel(model?: NativeModel | undefined | null): void
+  /** Without a slot, it gets the model's least used one. */
+  setModel(model?: NativeModel | undefined | null, slot?: number | undefined | null): void
+  setCosts(costs: MeasuredCosts): void
   setSampling(sampling: Sampling): void
   setPriority(priority: number): void
   setPredictedOutput(tokens: Uint32Array): void
@@ -122,6 +155,13 @@ export declare class NativeSequence {
   close(): void
 }
 
+export declare class NativeSurvey {
+  constructor(largestBatch: number)
+  nextSize(): number | null
+  record(ms: number): void
+  finish(): BatchTimes
+}
+
 export declare class NativeVocabulary {
   constructor(path: string)
 }
@@ -129,6 +169,8 @@ export declare class NativeVocabulary {
 /** Takes the answer to one question. */
 export declare class Responder {
   answer(response: Response): void
+  /** Hands the job the context's loan, which then lasts until the job ends. */
+  lend(context: NativeDraftContext): void
   fail(message: string): void
 }
 
@@ -138,17 +180,30 @@ export declare class TokenTexts {
   constructor(tokenizer: Tokenizer)
 }
 
+export interface Admitted {
+  ticket: number
+  demand: PassDemand
+}
+
 export interface Applied {
   columns: Columns
   /** The index of the custom stage that is next, or the number of stages. */
   next: number
 }
 
+export interface BatchTimes {
+  /** Sizes with their milliseconds. */
+  steady: Array<[number, number]>
+  /** What the first and the second batch of a new size add. */
+  change: [number, number]
+  /** False if the machine was too busy for these to be kept. */
+  isReliable: boolean
+}
+
 /** Throws if llama.cpp cannot run on this CPU. */
 export declare function buildInfo(): BuildInfo
 
 export interface BuildInfo {
-  gpu?: string
   systemInfo: string
   kernels?: string
 }
@@ -172,8 +227,12 @@ export interface DraftedToken {
 
 export interface DraftReply {
   tokens: Array<DraftedToken>
-  /** The length to fill the draft up to, so that it does not split a batch. */
+  /** The length to fill the draft up to, so that it neither splits a batch nor changes its size. */
   padded: number
+  /** Whether the tokens that fill it up need outputs too. */
+  keepsShape: boolean
+  /** Whether the rest of the answer gets no drafts. */
+  isLast: boolean
   /** How many more tokens the pass could take for little. */
   spare: number
   /** The draft model's work since the sequence's latest reply. */
@@ -190,46 +249,32 @@ export interface EngineConfig {
   minTokens: number
   maxTokens: number
   minConfidence: number
+  fillsWithDoubtful?: boolean
   retrieves: boolean
   /** Limits retrieval to matches of this length within the current state. */
   ngramSize?: number
 }
 
-/** The model goes on with its own top token from the first output at which that is not the next of the tokens. */
-export interface HostFollow {
-  outputs: number
-  leastReach: number
-  leastConfidence: number
+/** The part of what the host hands its sampler that counts at temperature 0, under the host's names. */
+export interface GreedyConfig {
+  tokenBiasKeys?: Uint32Array
+  tokenBiasValues?: Float32Array
+  repeatPenaltyTokens?: Uint32Array
+  repeatPenalty?: number
+  repeatPenaltyFrequencyPenalty?: number
+  repeatPenaltyPresencePenalty?: number
 }
 
-export interface HostReply {
-  rows: Array<Columns>
-  /** If it went on by itself, the tokens between the rows. */
-  followed?: Array<number>
-  /** The tokens that it evaluated, and in how many steps. */
-  tokens: number
-  steps: number
-}
-
-/** A [`Request`] to a model on the host. */
-export interface HostRequest {
+/** One of the user's sequences, and the tokens in it. */
+export interface LentSequence {
   slot: number
   tokens: Uint32Array
-  real: number
-  outputs: number
-  /** A start and an end for each cut. */
-  erased: Array<[number, number]>
-  needsAllLogits: boolean
-  follow?: HostFollow
-  favoured: Array<number>
 }
 
 export interface LoadedModel {
   contextSize: number
-  gpuLayers: number
   parameters: number
   bytes: number
-  canShift: boolean
 }
 
 export interface LoadOptions {
@@ -239,9 +284,15 @@ export interface LoadOptions {
   /** Lowered to what the model was trained with. */
   contextSize: number
   batchSize: number
-  gpuLayers: number
   /** Whether llama.cpp is known to survive moving tokens in this model's cache. */
   canShift: boolean
+}
+
+export interface MeasuredCosts {
+  target: BatchTimes
+  draft?: BatchTimes
+  checkpointMs: number
+  rollbackMs: number
 }
 
 export interface ModelInfo {
@@ -263,6 +314,7 @@ export declare function ownFile(): string
 export type PassDemand =
   | { kind: 'Everything' }
   | { kind: 'Loop'; room: number; usable: number }
+  | { kind: 'HostLoop'; room: number }
   | { kind: 'Prompt'; size: number; unread: number }
 
 export interface PassMember {
@@ -270,6 +322,10 @@ export interface PassMember {
   lane: number
   demand: PassDemand
 }
+
+export type PassWork =
+  | { kind: 'Prompt'; size: number; longestPart?: number }
+  | { kind: 'Token'; roomAlone: number; roomShared: number }
 
 export interface PlacementInfo {
   usesCpu: boolean
@@ -300,16 +356,22 @@ export type PlainStage =
 
 export type Question =
   | { kind: 'Shift'; tokens: Uint32Array; excess: number }
-  | { kind: 'Evaluate'; requests: Array<HostRequest>; priority: number }
+  | { kind: 'Borrow' }
   | { kind: 'Allowed'; drafted: Array<number>; tokens: Array<number> }
   | { kind: 'Custom'; index: number; answer: Uint32Array; columns: Columns }
 
 /** The answer to the question of the same kind. */
 export type Response =
   | { kind: 'Shift'; ranges: Array<[number, number]> }
-  | { kind: 'Evaluate'; replies: Array<HostReply> }
   | { kind: 'Allowed'; tokens: Array<number> }
   | { kind: 'Custom'; columns: Columns }
+
+export interface ReturnedSequence {
+  tokens: Uint32Array
+  /** What it has evaluated, as a token meter counts. */
+  inputTokens: number
+  outputTokens: number
+}
 
 export interface Sampling {
   temperature: number

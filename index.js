@@ -780,14 +780,16 @@ if (
   }
 }
 
-const { NativeChain, NativeDoor, NativeDraftContext, NativeEngine, NativeMemory, NativeModel, NativeSequence, NativeVocabulary, Responder, TokenTexts, buildInfo, cores, draftSources, openMemory, ownFile, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
+const { NativeChain, NativeDoor, NativeDraftContext, NativeEngine, NativeGathering, NativeMemory, NativeModel, NativeSequence, NativeSurvey, NativeVocabulary, Responder, TokenTexts, buildInfo, cores, draftSources, openMemory, ownFile, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
 export { NativeChain }
 export { NativeDoor }
 export { NativeDraftContext }
 export { NativeEngine }
+export { NativeGathering }
 export { NativeMemory }
 export { NativeModel }
 export { NativeSequence }
+export { NativeSurvey }
 export { NativeVocabulary }
 export { Responder }
 export { TokenTexts }

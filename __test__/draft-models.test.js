@@ -10,7 +10,16 @@ import {pathToFileURL} from "node:url";
 import {createSpeculativeSequence, DraftSequenceTokenPredictor, loadDraftSequence, setLogger} from "foretoken";
 import {InsufficientMemoryError} from "node-llama-cpp";
 import {continuation, noise} from "./support/generate.js";
-import {contextOf, DRAFT, llama, modelOf, plainSequenceOf, scratchFolder, sequenceOf, tiny} from "./support/models.js";
+import {
+  asIfOnGpu,
+  contextOf,
+  DRAFT,
+  llama,
+  plainSequenceOf,
+  scratchFolder,
+  sequenceOf,
+  tiny,
+} from "./support/models.js";
 import {runNode} from "./support/process.js";
 
 const PROMPT = noise(12);
@@ -59,17 +68,6 @@ test("an architecture that only the host has runs there, also from draftModelPat
   const sequence = await createSpeculativeSequence(await contextOf(t, tiny("llama")), {draftModelPath: tiny("newer")});
   assert.deepEqual(await draftOn(sequence.tokenPredictor.draftSequence, await sequenceOf(t, tiny("llama"))), expected);
 });
-
-/** Only what foretoken is told about the device is faked. */
-async function asIfOnGpu(t) {
-  const model = await modelOf(tiny("llama"));
-  const context = await contextOf(t, model, {sequences: 2});
-  t.mock.getter(model, "gpuLayers", () => 3);
-  const loadModel = t.mock.fn((options) => model._llama.loadModel(options));
-  const onGpu = Object.create(model._llama, {gpu: {value: "metal"}, loadModel: {value: loadModel}});
-  t.mock.getter(model, "llama", () => onGpu);
-  return {context, loadModel};
-}
 
 test("beside a target on a GPU, the draft is loaded by the target's llama, once for all sequences", async (t) => {
   const {context, loadModel} = await asIfOnGpu(t);

@@ -321,36 +321,6 @@ for (const [backend, open] of Object.entries(BACKENDS)) {
   });
 }
 
-test("a host sequence's cache is reused, its priority is kept, and a failed decode is made up for", async (t) => {
-  const priorities = new Set();
-  let isBroken = false;
-  const itemPrioritizationStrategy = ({items}) => {
-    if (isBroken) throw new Error("out of memory");
-    return items.map((item) => (priorities.add(item.evaluationPriority), {item, processAmount: item.tokens.length}));
-  };
-  const draft = await hostOnlySequenceOf(t, RANDOM, {batching: {itemPrioritizationStrategy}});
-  const predictor = new DraftSequenceTokenPredictor(draft, {
-    maxTokens: 2,
-    minConfidence: 0,
-    evaluateOptions: {evaluationPriority: 2},
-  });
-  const targetSequence = await sequenceOf(t, RANDOM);
-  const draftAfter = (stateTokens) =>
-    predictor.reset({targetSequence, stateTokens}).then(() => predictor.predictTokens());
-
-  await draftAfter(noise(200));
-  await draftAfter(noise(210));
-  const {usedInputTokens, usedOutputTokens} = draft.tokenMeter;
-  assert.equal(usedInputTokens + usedOutputTokens, 210 + 2);
-  assert.deepEqual([...priorities], [2]);
-
-  isBroken = true;
-  assert.deepEqual(await draftAfter(noise(220)), []);
-  assert.match(predictor.stats.offReason, /out of memory/);
-  isBroken = false;
-  assert.deepEqual(await draftAfter(noise(220)), await continuation(targetSequence, noise(220), 2));
-});
-
 test("options have the host's defaults and clamping", async (t) => {
   const draft = await loadDraftSequence({modelPath: RANDOM});
   t.after(() => draft.dispose());

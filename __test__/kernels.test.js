@@ -8,10 +8,9 @@ import {
   DraftSequenceTokenPredictor,
   NgramTokenPredictor,
 } from "foretoken";
-import {LlamaChatSession} from "node-llama-cpp";
 import {buildInfo} from "../index.js";
 import {noise, trace} from "./support/generate.js";
-import {contextOf, DRAFT, hostOnlySequenceOf, MEDIUM, modelOf, plainSequenceOf, tiny, USUAL} from "./support/models.js";
+import {contextOf, hostOnlySequenceOf, modelOf, plainSequenceOf, tiny, USUAL} from "./support/models.js";
 import {withKernels} from "./support/platform.js";
 
 const MODEL = tiny("quantized");
@@ -166,35 +165,4 @@ for (const [name, [spoil, reason]] of Object.entries(DOUBTS)) {
     assert.equal(sequence.tokenPredictor.stats.kernels, "host");
     assert.match(sequence.tokenPredictor.stats.kernelsReason, reason);
   });
-}
-
-for (const [name, options] of Object.entries({greedy: {}, seeded: {temperature: 0.8, seed: 3}})) {
-  test(
-    `without them, a ${name} request gets the same drafts whatever the clock and earlier requests say`,
-    withKernels,
-    async (t) => {
-      const context = await contextOf(t, MEDIUM);
-      const sequence = await createSpeculativeSequence(context, {kernels: false, draftModelPath: DRAFT});
-      const {tokenPredictor} = sequence;
-      const predictTokens = t.mock.method(tokenPredictor, "predictTokens");
-      const ask = async (prompt) => {
-        await sequence.clearHistory();
-        predictTokens.mock.resetCalls();
-        const text = await new LlamaChatSession({contextSequence: sequence}).prompt(prompt, {
-          maxTokens: 30,
-          ...options,
-        });
-        return {text, drafts: await Promise.all(predictTokens.mock.calls.map(({result}) => result))};
-      };
-      const PROMPT = "Count from 1 to 20, with commas.";
-      const expected = await ask(PROMPT);
-      assert.ok(expected.drafts.flat().length > 5 && tokenPredictor.stats.bySource.model.drafted > 0);
-
-      await ask("Count down from 15.");
-      // A pass that drafts now seems to take far longer than one that does not.
-      const [now, skew] = [performance.now.bind(performance), {ms: 0}];
-      t.mock.method(performance, "now", () => now() + (skew.ms += 500 * tokenPredictor.lastDraft.length));
-      assert.deepEqual(await ask(PROMPT), expected);
-    },
-  );
 }

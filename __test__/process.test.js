@@ -89,6 +89,7 @@ test("beside the host's Vulkan build, drafts run on Vulkan", onLinuxX64, async (
   const lines = [
     "true host vulkan 6",
     "true host vulkan 6",
+    "true 6",
     "true host false The model runs on vulkan.",
     "true ours false Some layers run on vulkan.",
     "true ours false Large batches may run on another device.",

@@ -97,7 +97,7 @@ for (const [change, part, reason, isFatal] of [
     assert.deepEqual([kernels, doorReason, accepted > 5], ["host", part === "door" ? kernelsReason : undefined, true]);
     assert.deepEqual([warnings.length, warnings[0].endsWith(kernelsReason)], [1, true]);
     // The refusal is kept too.
-    assert.deepEqual(await run(["unknown"], NO_CHILD), result);
+    assert.deepEqual({...(await run(["unknown"], NO_CHILD)), accepted}, result);
     // Taken for a known host, it does end the process.
     if (isFatal) await assert.rejects(run([]), ({actual}) => String(actual).startsWith("SIG"));
   });

@@ -14,11 +14,11 @@ export function useBuildCache(): void {
   process.env.CARGO_BUILD_TARGET ??= /^host: (.+)$/m.exec(output("rustc", ["-vV"]))?.[1];
 }
 
-/** Builds the binding and `dist/`. `napiOptions` can be `--features vulkan`, for example. */
+/** Builds the binding and `dist/`. */
 export function compile(napiOptions: string[] = []): void {
   useBuildCache();
   // CMake turns Metal on for every Mac. A second Metal backend beside the host's is likely to abort at exit.
-  if (process.platform === "darwin") process.env.GGML_METAL = /\bmetal\b/.test(napiOptions.join(" ")) ? "ON" : "OFF";
+  if (process.platform === "darwin") process.env.GGML_METAL = "OFF";
   if (process.platform === "linux" && process.arch === "arm64")
     process.env.CMAKE_PROJECT_INCLUDE = join(root, "scripts", "arm64.cmake");
   run("npx", ["napi", "build", "--esm", "--platform", "--release", ...napiOptions]);

@@ -8,6 +8,8 @@ import {run} from "./run.js";
 
 const PROGRAMS = ["index", "cli/main", "draft/trial-child", "host/proof/child"];
 const IMPORTED_BY_TESTS = [
+  "cache",
+  "host/version",
   "host/kernels",
   "host/door",
   "host/grammar",

@@ -6,11 +6,13 @@
 use std::ffi::c_void;
 
 use foretoken_hook::{Door, Expected, HostKernels, Refusal};
-use foretoken_llama::sampling::Candidates;
-use napi::bindgen_prelude::Object;
+use foretoken_llama::sampling::{Candidates, Greedy};
+use foretoken_llama::{Api, Context, Limits};
+use napi::bindgen_prelude::{Float32Array, Object, Uint32Array};
 use napi::{Env, JsValue, check_status, sys};
 use napi_derive::napi;
 
+use crate::draft_context::NativeDraftContext;
 use crate::error::{Error, Result};
 
 /// Logits further below the highest hardly change its probability.
@@ -27,6 +29,7 @@ pub fn own_file() -> napi::Result<String> {
 #[napi]
 pub struct NativeDoor {
     door: Door,
+    api: Api,
     kernels: Option<HostKernels>,
 }
 
@@ -38,6 +41,17 @@ pub struct StartedKernels {
     pub has_accelerator: bool,
 }
 
+/// The part of what the host hands its sampler that counts at temperature 0, under the host's names.
+#[napi(object, object_to_js = false)]
+pub struct GreedyConfig {
+    pub token_bias_keys: Option<Uint32Array>,
+    pub token_bias_values: Option<Float32Array>,
+    pub repeat_penalty_tokens: Option<Uint32Array>,
+    pub repeat_penalty: Option<f64>,
+    pub repeat_penalty_frequency_penalty: Option<f64>,
+    pub repeat_penalty_presence_penalty: Option<f64>,
+}
+
 #[napi]
 impl NativeDoor {
     /// Takes a live `AddonContext` and its `AddonModel`. It cannot crash, and throws the reason if it finds no way in.
@@ -46,7 +60,9 @@ impl NativeDoor {
         let expected = Expected { model: unwrap(env, model)?, batch_size, sequences };
         // SAFETY: the caller has checked the object's class, and that it is not disposed.
         let door = unsafe { Door::find(unwrap(env, context)?, expected) }.map_err(napi::Error::from_reason)?;
-        Ok(Self { door, kernels: None })
+        // SAFETY: the door's libraries are the host's llama.cpp, and are never unloaded.
+        let api = unsafe { Api::find(&|name| door.symbol(name)) }.map_err(napi::Error::from_reason)?;
+        Ok(Self { door, api, kernels: None })
     }
 
     /// The path of the host's addon.
@@ -75,7 +91,35 @@ impl NativeDoor {
     pub fn top_token(&self, index: u32) -> Option<(u32, f64)> {
         // SAFETY: the caller holds the context's lock, and has seen no batch since the one that gave the index.
         let logits = unsafe { self.door.logits(index) }?;
-        Candidates::near_top(logits, MARGIN).ok()?.top()
+        Candidates::near_top(logits, MARGIN, &[]).ok()?.top()
+    }
+
+    /// The token that the host's sampler would choose there at temperature 0. The same holds as for `topToken`, and the
+    /// host must not be sampling meanwhile.
+    #[napi]
+    pub fn choose_greedily(&self, index: u32, config: GreedyConfig) -> Option<u32> {
+        let (tokens, values) = (config.token_bias_keys.as_deref(), config.token_bias_values.as_deref());
+        let biases =
+            Vec::from_iter(tokens.unwrap_or_default().iter().copied().zip(values.unwrap_or_default().iter().copied()));
+        let greedy = Greedy {
+            biases: &biases,
+            punished: config.repeat_penalty_tokens.as_deref().unwrap_or_default(),
+            repeat: config.repeat_penalty.unwrap_or(1.0) as f32,
+            frequency: config.repeat_penalty_frequency_penalty.unwrap_or(0.0) as f32,
+            presence: config.repeat_penalty_presence_penalty.unwrap_or(0.0) as f32,
+        };
+        // SAFETY: the caller holds the context's lock, and has seen no batch since the one that gave the index.
+        greedy.choose(unsafe { self.door.logits(index) }?)
+    }
+
+    /// The context as one to draft on, with `size` tokens for each of its sequences. It is used only during its loans.
+    #[napi]
+    pub fn borrow(&self, slots: u32, size: u32, batch_size: u32, can_shift: bool) -> Result<NativeDraftContext> {
+        // SAFETY: the door is confirmed and the context alive. The caller holds its lock and its disposal guard for each
+        // loan, and `ContextBackend` evaluates only under one.
+        let context =
+            unsafe { Context::borrow(self.api, self.door.context, Limits { slots, size, batch_size, can_shift }) };
+        context.map(NativeDraftContext::borrowed).map_err(crate::error::coded)
     }
 
     /// It cannot crash. If the kernels are not meant to run here, the error's code is `EXPECTED`.

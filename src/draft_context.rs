@@ -1,18 +1,20 @@
-//! A draft model with a context of its own.
+//! A draft model's context: one of our own llama.cpp, or one that is borrowed from node-llama-cpp.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use foretoken_core::vocabulary::Vocabulary;
-use foretoken_llama::{Capabilities, Context, ContextOptions, Model, Request, Result};
+use foretoken_llama::sampling::Candidates;
+use foretoken_llama::{Capabilities, Context, Limits, Model, Request, Result};
 use napi::bindgen_prelude::Object;
 use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
 use napi::{Env, Status};
 use napi_derive::napi;
 
 use crate::error::{cancelled, coded};
+use crate::loan::{LentSequence, Loan, OpenLoan, ReturnedSequence};
 use crate::promise::Settler;
-use crate::runtime::Scope;
+use crate::runtime::{Scope, lock};
 
 #[napi(object)]
 pub struct LoadOptions {
@@ -22,7 +24,6 @@ pub struct LoadOptions {
     /// Lowered to what the model was trained with.
     pub context_size: u32,
     pub batch_size: u32,
-    pub gpu_layers: u32,
     /// Whether llama.cpp is known to survive moving tokens in this model's cache.
     pub can_shift: bool,
 }
@@ -30,15 +31,12 @@ pub struct LoadOptions {
 #[napi(object, object_from_js = false)]
 pub struct LoadedModel {
     pub context_size: u32,
-    pub gpu_layers: u32,
     pub parameters: f64,
     pub bytes: f64,
-    pub can_shift: bool,
 }
 
 #[napi(object)]
 pub struct BuildInfo {
-    pub gpu: Option<String>,
     pub system_info: String,
     pub kernels: Option<String>,
 }
@@ -46,8 +44,8 @@ pub struct BuildInfo {
 /// Throws if llama.cpp cannot run on this CPU.
 #[napi]
 pub fn build_info() -> crate::error::Result<BuildInfo> {
-    let Capabilities { gpu, system_info, kernels } = foretoken_llama::capabilities().map_err(coded)?;
-    Ok(BuildInfo { gpu: gpu.map(String::from), system_info, kernels: kernels.map(String::from) })
+    let Capabilities { system_info, kernels } = foretoken_llama::capabilities().map_err(coded)?;
+    Ok(BuildInfo { system_info, kernels: kernels.map(String::from) })
 }
 
 /// Empty before the load and after disposal.
@@ -56,23 +54,24 @@ pub struct SharedContext(Arc<Mutex<Option<Context>>>);
 
 impl SharedContext {
     pub fn lock(&self) -> MutexGuard<'_, Option<Context>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub fn vocabulary(&self) -> crate::error::Result<Arc<Vocabulary>> {
-        self.lock().as_ref().and_then(|context| context.model().vocabulary()).ok_or_else(cancelled)
+        self.lock().as_ref().and_then(|context| context.model()?.vocabulary()).ok_or_else(cancelled)
     }
 }
 
 #[napi]
 pub struct NativeDraftContext {
     pub(crate) context: SharedContext,
+    pub(crate) loan: OpenLoan,
     scope: Scope,
 }
 
 impl Default for NativeDraftContext {
     fn default() -> Self {
-        Self { context: SharedContext::default(), scope: Scope::nested() }
+        Self { context: SharedContext::default(), loan: OpenLoan::default(), scope: Scope::nested() }
     }
 }
 
@@ -112,13 +111,43 @@ impl NativeDraftContext {
         Ok(promise)
     }
 
-    /// For a trial: evaluates made-up texts together, each a slot, a length and the drafted tokens at its end.
-    /// With `shifts`, their second token is cut out of the cache first.
+    pub(crate) fn borrowed(context: Context) -> Self {
+        Self { context: SharedContext(Arc::new(Mutex::new(Some(context)))), ..Self::default() }
+    }
+
+    #[napi(getter)]
+    pub fn can_shift(&self) -> bool {
+        self.context.lock().as_ref().is_some_and(|context| context.limits().can_shift)
+    }
+
+    /// Starts a loan of a borrowed context, after the one before has ended. `sequences` are the user's that may be
+    /// changed. Without them, all sequences are ours. It resolves with those when the loan ends.
+    #[napi(ts_return_type = "Promise<ReturnedSequence[]>")]
+    pub fn lend<'env>(&self, env: &'env Env, sequences: Option<Vec<LentSequence>>) -> napi::Result<Object<'env>> {
+        let (settler, promise) = Settler::new(env, || Ok(Vec::new()))?;
+        let slots = sequences.iter().flatten().map(|sequence| sequence.slot as usize).collect();
+        if let Some((sequences, context)) = sequences.zip(self.context.lock().as_mut()) {
+            context.adopt(sequences.into_iter().map(|it| (it.slot as usize, it.tokens.to_vec())).collect());
+        }
+        *lock(&self.loan) = Some(Arc::new(Loan { context: self.context.clone(), slots, settler: settler.into() }));
+        Ok(promise)
+    }
+
+    /// Ends the loan, and returns its sequences. If a job still holds it, it ends with that job, as `lend` then tells.
     #[napi]
-    pub fn exercise(&self, texts: Vec<(u32, u32, u32)>, shifts: bool) -> crate::error::Result<()> {
+    pub fn recall(&self) -> Option<Vec<ReturnedSequence>> {
+        let loan = lock(&self.loan).take();
+        Arc::into_inner(loan?).map(|mut loan| loan.report())
+    }
+
+    /// For a trial, in a process in which nothing else uses the context: evaluates made-up texts together, each a slot, a length and the drafted tokens at its end.
+    /// With `shifts`, their second token is cut out of the cache first. Returns the top token and its probability
+    /// for each output.
+    #[napi]
+    pub fn exercise(&self, texts: Vec<(u32, u32, u32)>, shifts: bool) -> crate::error::Result<Vec<(u32, f64)>> {
         let request = |(slot, length, drafted): (u32, u32, u32)| Request {
             slot: slot as usize,
-            tokens: vec![0; length as usize],
+            tokens: (0..length).collect(),
             real: length.saturating_sub(drafted) as usize,
             outputs: drafted.max(1) as usize,
             erased: Vec::from_iter(shifts.then_some(1..2)),
@@ -127,7 +156,8 @@ impl NativeDraftContext {
         let mut slot = self.context.lock();
         let context = slot.as_mut().ok_or_else(cancelled)?;
         context.threads = foretoken_hook::cores().min(2) as u32;
-        context.evaluate(&Vec::from_iter(texts.into_iter().map(request)), &|| false).map(drop).map_err(coded)
+        let (rows, _) = context.evaluate(&Vec::from_iter(texts.into_iter().map(request)), &|| false).map_err(coded)?;
+        Ok(rows.iter().flatten().filter_map(Candidates::top).collect())
     }
 
     /// Cancels a load, and resolves when the memory is free.
@@ -145,16 +175,14 @@ impl NativeDraftContext {
 }
 
 fn load(options: &LoadOptions, on_progress: impl FnMut(f32) -> bool + 'static) -> Result<(Context, LoadedModel)> {
-    let model = Model::load(Path::new(&options.path), options.gpu_layers, on_progress)?;
+    let model = Model::load(Path::new(&options.path), on_progress)?;
     let size = options.context_size.min(model.train_context_size().max(2));
     let LoadOptions { slots, batch_size, can_shift, .. } = *options;
-    let context = Context::new(model.clone(), ContextOptions { slots, size, batch_size, can_shift })?;
+    let context = Context::new(model.clone(), Limits { slots, size, batch_size, can_shift })?;
     let description = LoadedModel {
         context_size: size,
-        gpu_layers: model.gpu_layers(),
         parameters: model.parameter_count() as f64,
         bytes: model.byte_count() as f64,
-        can_shift: context.can_shift(),
     };
     Ok((context, description))
 }

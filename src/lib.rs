@@ -3,10 +3,13 @@
 
 pub mod candidates;
 pub mod chain;
+pub mod costs;
 pub mod door;
 pub mod draft_context;
 pub mod engine;
 mod error;
+pub mod gathering;
+pub mod loan;
 pub mod logging;
 pub mod memory;
 mod promise;

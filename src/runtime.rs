@@ -1,6 +1,6 @@
 //! The tokio runtime that owns all background work, and the means to end that work before Node.js goes.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use napi::Env;
@@ -43,6 +43,11 @@ impl Scope {
     ) -> tokio::task::JoinHandle<T> {
         self.tasks.spawn_blocking_on(work, RUNTIME.handle())
     }
+}
+
+/// Locks a mutex even after a panic. The sequence is then reset, which replaces or checks what its mutexes hold.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The cores that the process may use. Node.js 20's own count ignores a container's quota.

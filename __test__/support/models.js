@@ -97,3 +97,37 @@ export async function hostOnlySequenceOf(t, path, options) {
   rmSync(modelPath);
   return sequenceOf(t, model, options);
 }
+
+/** A context whose target seems to be on a GPU. Only what foretoken is told about the device is faked. */
+export async function asIfOnGpu(t, options = {sequences: 2}) {
+  const model = await modelOf(tiny("llama"));
+  const context = await contextOf(t, model, options);
+  t.mock.getter(model, "gpuLayers", () => 3);
+  const loadModel = t.mock.fn((loadOptions) => model._llama.loadModel(loadOptions));
+  const onGpu = Object.create(model._llama, {gpu: {value: "metal"}, loadModel: {value: loadModel}});
+  t.mock.getter(model, "llama", () => onGpu);
+  return {context, loadModel};
+}
+
+/** Calls `around` in place of each of the host's batches, with its shape. It must call `decode` once. */
+export function aroundBatches(context, around) {
+  const {addToBatch, decodeBatch} = context._ctx;
+  let shape = {tokens: 0, outputs: 0};
+  const replace = (name, value) => Object.defineProperty(context._ctx, name, {value, configurable: true});
+  replace("addToBatch", (lane, position, tokens, outputs) => {
+    shape = {tokens: shape.tokens + tokens.length, outputs: shape.outputs + outputs.length};
+    return addToBatch.call(context._ctx, lane, position, tokens, outputs);
+  });
+  replace("decodeBatch", () => {
+    const built = shape;
+    shape = {tokens: 0, outputs: 0};
+    return around(built, () => decodeBatch.call(context._ctx));
+  });
+}
+
+/** The shapes of the host's batches on this context from now on. */
+export function shapesOf(context) {
+  const shapes = [];
+  aroundBatches(context, (shape, decode) => (shapes.push(shape), decode()));
+  return shapes;
+}

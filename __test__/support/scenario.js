@@ -134,6 +134,15 @@ const SCENARIOS = {
       const isSame = String(await take(sequence.evaluate(noise(3)), 9)) === String(plain);
       console.log(isSame, tokenPredictor.stats.backend, tokenPredictor.stats.device, sequence.tokenPredictions.used);
     }
+    // The host lets one Vulkan context decode at a time. Our steps take their turns with its batches.
+    const [busy, drafts] = [(await open()).getSequence(), (await open()).getSequence()];
+    const forced = new DraftSequenceTokenPredictor(drafts, {minTokens: 3, maxTokens: 3, minConfidence: 0});
+    const beside = await createSpeculativeSequence(await open(), {tokenPredictor: forced});
+    const answers = await Promise.all([busy, beside].map((sequence) => take(sequence.evaluate(noise(3)), 9)));
+    console.log(
+      answers.every((tokens) => String(tokens) === String(plain)),
+      beside.tokenPredictions.used,
+    );
     for (const gpuLayers of ["max", 1, 0]) {
       const placed = await llama.loadModel({modelPath: tiny("llama"), gpuLayers});
       const sequence = await createSpeculativeSequence(await placed.createContext({contextSize: 256}));

@@ -5,6 +5,7 @@ import {type Setup, tokensPerSecond} from "../bench/measure.js";
 import {geometricMean} from "../bench/summary.js";
 import {figure} from "../bench/table.js";
 import {messageOf} from "../errors.js";
+import {forgetCosts} from "../host/costs.js";
 import {advice} from "./advice.js";
 import {MODEL_HELP, MODEL_OPTIONS, MODELS_NOTE} from "./arguments.js";
 import {checkDraft, loadTarget, locate} from "./models.js";
@@ -44,6 +45,7 @@ export async function run(args: string[]): Promise<void> {
   for (const model of positionals) paths.push(await locate(model));
   const [targetPath = "", ...draftPaths] = paths;
   const model = await loadTarget(targetPath, values);
+  await forgetCosts(model);
 
   const drafts: (Entrant & {draftPath: string})[] = [];
   for (const draftPath of new Set(draftPaths)) {

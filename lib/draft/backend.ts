@@ -1,14 +1,8 @@
-import type {LlamaContextSequence} from "node-llama-cpp";
-import type {ModelInfo, NativeDraftContext, PlacementInfo} from "../../index.js";
-import {deviceOf, placementOf} from "../host/device.js";
-import {Places} from "./places.js";
-
-/** A draft model that is ready to run, in foretoken's llama.cpp or on sequences of the host. */
-export type Backend = (
-  | {name: "native"; context: NativeDraftContext; dispose(): Promise<void>}
-  | {name: "host"; sequences: [LlamaContextSequence, ...LlamaContextSequence[]]}
-) &
-  Omit<ModelInfo, "placement"> & {device: string; placement: Omit<PlacementInfo, "kernels">; places: Places};
+import type {Llama} from "node-llama-cpp";
+import type {ModelInfo, NativeDraftContext, NativeEngine, NativeModel} from "../../index.js";
+import {threadLimit} from "../host/threads.js";
+import type {Lender} from "./lender.js";
+import {listenerFor} from "./listener.js";
 
 /** What a load tells and can be told. */
 export interface LoadControls {
@@ -28,23 +22,43 @@ export interface LoadOptions extends LoadControls {
   isPrivate: boolean;
 }
 
-export function hostBackend(sequences: [LlamaContextSequence, ...LlamaContextSequence[]], isPrivate: boolean): Backend {
-  const [{context, model, needsCheckpoints}] = sequences;
-  const hasAxes = "dimension_sections" in (model.fileInfo.architectureMetadata.rope ?? {});
-  const places = new Places();
-  context.onDispose.createOnceListener(() => places.close());
-  return {
-    name: "host",
-    sequences,
-    device: deviceOf(model).device,
-    placement: placementOf(context),
-    places,
-    slots: sequences.length,
-    // The host shifts the context rather than fill its last place.
-    capacity: context.contextSize - 1,
-    batchSize: context.batchSize,
-    // The host would also try it where llama.cpp ends the process: on a sliding window or positions of several axes.
-    canShift: !needsCheckpoints && !hasAxes && model.fileInsights.swaSize === undefined,
-    isPrivate,
-  };
+/** A draft model that is ready to run, in foretoken's llama.cpp or in a context that is borrowed from the host. */
+export class Backend {
+  isDisposed = false;
+  readonly #models = new WeakMap<NativeEngine, Promise<NativeModel>>();
+  /** Each holds megabytes that the garbage collector does not see, but also keeps its engine alive. */
+  #toClose: WeakRef<NativeModel>[] = [];
+
+  constructor(
+    readonly context: NativeDraftContext,
+    readonly info: ModelInfo,
+    readonly device: string,
+    readonly lender?: Lender,
+  ) {}
+
+  get name(): "native" | "host" {
+    return this.lender ? "host" : "native";
+  }
+
+  /** Brings it into an engine, once for all sequences. Rejects if its tokens cannot become the target's. */
+  modelIn(engine: NativeEngine, llama: Llama): Promise<NativeModel> {
+    const model = this.#models.get(engine) ?? this.#addTo(engine, llama);
+    this.#models.set(engine, model);
+    return model;
+  }
+
+  dispose(): Promise<void> {
+    this.isDisposed = true;
+    for (const held of this.#toClose.splice(0)) held.deref()?.close();
+    return this.context.dispose();
+  }
+
+  async #addTo(engine: NativeEngine, llama: Llama): Promise<NativeModel> {
+    const {info, context, lender} = this;
+    const placement = {...info.placement, threads: Math.min(info.placement.threads, threadLimit(llama))};
+    const model = await engine.addModel({...info, placement}, context, lender?.texts, listenerFor(lender));
+    this.#toClose = [...this.#toClose.filter((held) => held.deref()), new WeakRef(model)];
+    if (this.isDisposed) model.close();
+    return model;
+  }
 }

@@ -1,15 +1,19 @@
-import type {Llama, LlamaModel} from "node-llama-cpp";
+import type {LlamaContext} from "node-llama-cpp";
 import {checkInteger, checkLoadOptions, MOST_STATE_TOKENS} from "../checks.js";
 import {disposedError, hasCode} from "../errors.js";
 import {deviceOf} from "../host/device.js";
+import {ClosedDoorError, Door} from "../host/door.js";
+import {threadsOf} from "../host/threads.js";
 import {absolutePath, download, isModelUri} from "../model-uri.js";
 import {native} from "../native.js";
 import {checkOptions} from "../options.js";
 import type {Backend, LoadControls, LoadOptions} from "./backend.js";
+import {take, type Taken} from "./cache.js";
 import {loadOnHost} from "./host-load.js";
 import {loadNative} from "./native-load.js";
 
-const ALL_LAYERS = 999;
+/** A longer history adds little to a small model's guesses, and makes each of its steps dearer. */
+const LONGEST_SHARED_CONTEXT = 4096;
 const MOST_THREADS = 512;
 const OPTIONS = ["modelPath", "contextSize", "threads", "gpuLayers", "signal", "onLoadProgress"] as const;
 
@@ -28,8 +32,8 @@ export interface LoadDraftSequenceOptions extends LoadControls {
   /** CPU threads, up to 512, or 0 for all. It uses no more than the processors or the host's `maxThreads`. Default: 8. */
   threads?: number | undefined;
   /**
-   * The layers to put on the GPU, from 0. If this build of foretoken has no GPU support, the target's
-   * node-llama-cpp runs the model. Default: on the GPU if the target is, and otherwise 0.
+   * The layers to put on the GPU, from 0. With any there, the target's node-llama-cpp loads the model.
+   * Default: on the GPU if the target is, and otherwise 0.
    */
   gpuLayers?: number | undefined;
 }
@@ -37,6 +41,36 @@ export interface LoadDraftSequenceOptions extends LoadControls {
 /** Loads a draft model with a context of its own. Sequences of one file share its weights. */
 export function loadDraftSequence(options: LoadDraftSequenceOptions): Promise<DraftSequence> {
   return DraftSequence.open(options);
+}
+
+/** The draft model that belongs to a context. It is loaded once, with a cache for each of the context's sequences. */
+export async function sharedDraft(
+  context: LlamaContext,
+  location: unknown,
+  controls: LoadControls,
+): Promise<Taken<DraftSequence>> {
+  const modelPath = isModelUri(location) ? location : absolutePath("draftModelPath", location);
+  const load = async () => {
+    const [contextSize, threads] = [Math.min(context.contextSize, LONGEST_SHARED_CONTEXT), threadsOf(context)];
+    const purpose = {
+      slots: context.totalSequences,
+      mayWaitForHost: true,
+      willMove: deviceOf(context.model).device !== "cpu",
+    };
+    const draft = await DraftSequence.open({...controls, modelPath, contextSize, threads}, purpose);
+    try {
+      if (!context.disposed) await draft.backendFor(context, controls).catch(ClosedDoorError.ignore);
+      if (context.disposed) throw disposedError("context");
+      return draft;
+    } catch (error) {
+      await draft.dispose();
+      throw error;
+    }
+  };
+  let isOwnLoad = false;
+  const taken = await take(context, modelPath, () => ((isOwnLoad = true), load()), controls.signal);
+  if (!isOwnLoad) controls.onLoadProgress?.(1);
+  return taken;
 }
 
 interface Purpose {
@@ -54,8 +88,7 @@ export class DraftSequence {
   readonly #gpuLayers: number | undefined;
   /** Absent while the model waits for a target whose node-llama-cpp can load it. */
   #backend: Backend | undefined;
-  #release: (() => Promise<void>) | undefined;
-  #move: Promise<Backend> | undefined;
+  #move: Promise<Taken<Backend>> | undefined;
   #disposal: Promise<void> | undefined;
 
   private constructor(options: LoadOptions, gpuLayers: number | undefined) {
@@ -87,8 +120,9 @@ export class DraftSequence {
     const draft = new DraftSequence({...checked, path}, layers);
     // A model that will move needs no more here than to show that its file is sound.
     const first = willMove ? {slots: 1, contextSize: 2} : {onLoadProgress: options.onLoadProgress};
-    await draft.#loadNative({...first, signal}, layers ?? 0).catch((error: unknown) => {
+    draft.#backend = await loadNative({...draft.#options, ...first, signal}).catch((error: unknown) => {
       if (!mayWaitForHost || !hasCode(error, "ERR_UNSUPPORTED_MODEL", "ERR_UNSUPPORTED_CPU")) throw error;
+      return undefined;
     });
     return draft;
   }
@@ -100,7 +134,7 @@ export class DraftSequence {
 
   /** The tokens that the draft model sees. */
   get contextSize(): number {
-    return this.#backend?.capacity ?? this.#options.contextSize;
+    return this.#backend?.info.capacity ?? this.#options.contextSize;
   }
 
   /** Whether `dispose` was called. */
@@ -109,21 +143,22 @@ export class DraftSequence {
   }
 
   /** @internal The model, moved to the GPU first if that is where it belongs beside this target. */
-  async backendFor(target: LlamaModel, controls: LoadControls = {}): Promise<Backend> {
+  async backendFor(target: LlamaContext, controls: LoadControls = {}): Promise<Backend> {
     if (this.disposed) throw disposedError("draft sequence");
-    const layers =
-      target.llama.gpu === false ? 0 : (this.#gpuLayers ?? (deviceOf(target).device === "cpu" ? 0 : "max"));
-    if (!this.#move && this.#backend && (layers === 0 || this.#backend.device !== "cpu")) return this.#backend;
-    return (this.#move ??= this.#moveTo(target.llama, layers, controls).catch((error: unknown) => {
+    const {model} = target;
+    const layers = model.llama.gpu === false ? 0 : (this.#gpuLayers ?? (deviceOf(model).device === "cpu" ? 0 : "max"));
+    if (!this.#move && this.#backend && layers === 0) return this.#backend;
+    this.#move ??= this.#moveBeside(target, layers, controls).catch((error: unknown) => {
       this.#move = undefined;
       throw error;
-    }));
+    });
+    return (await this.#move).value;
   }
 
   /** Frees the cache, and the weights with their last sequence. Predictors that use it stop drafting from it. */
   dispose(): Promise<void> {
-    const release = () => this.#release?.();
-    return (this.#disposal ??= Promise.resolve(this.#move).then(release, release));
+    const release = (moved?: Taken<Backend>) => (moved ? moved.release() : this.#backend?.dispose());
+    return (this.#disposal ??= Promise.resolve(this.#move).then(release, () => release()));
   }
 
   /** The same as `dispose`. */
@@ -136,22 +171,11 @@ export class DraftSequence {
     void this.dispose();
   }
 
-  async #moveTo(llama: Llama, layers: number | "max", controls: LoadControls): Promise<Backend> {
-    const release = this.#release;
-    const canStayNative = this.#backend !== undefined && native.buildInfo().gpu === llama.gpu;
-    // The host says why a model does not fit, so it gets the last word.
-    let backend: Backend | undefined = canStayNative
-      ? await this.#loadNative(controls, ALL_LAYERS).catch(() => undefined)
-      : undefined;
-    if (!backend)
-      ({backend, release: this.#release} = await loadOnHost(llama, {...this.#options, ...controls}, layers));
-    await release?.();
-    return (this.#backend = backend);
-  }
-
-  async #loadNative(changes: Partial<LoadOptions>, layers: number): Promise<Backend> {
-    const backend = await loadNative({...this.#options, ...changes}, layers);
-    this.#release = backend.dispose;
-    return (this.#backend = backend);
+  async #moveBeside(target: LlamaContext, layers: number | "max", controls: LoadControls): Promise<Taken<Backend>> {
+    await Door.opened(target);
+    const moved = await loadOnHost(target.model.llama, {...this.#options, ...controls}, layers);
+    await this.#backend?.dispose();
+    this.#backend = moved.value;
+    return moved;
   }
 }

@@ -1,10 +1,11 @@
 import type {LlamaContextSequence, SequenceEvaluateOptions, Token} from "node-llama-cpp";
-import type {NativeEngine, NativeModel, NativeSequence, Question, Response} from "../../index.js";
+import type {NativeEngine, NativeModel, NativeSequence, Question, Responder, Response} from "../../index.js";
 import {messageOf} from "../errors.js";
+import type {DraftToTime} from "../host/costs.js";
 import {GrammarCursor} from "../host/grammar.js";
+import {laneOf} from "../host/internals/sequence.js";
 import {ContextKernels, type Lease} from "../host/kernels.js";
 import type {StageReplay} from "../sampling/replay.js";
-import {modelIn} from "./attach.js";
 import type {Backend} from "./backend.js";
 import {type DraftEvaluateOptions, DraftOptions} from "./options.js";
 import {rangesToDrop} from "./shift.js";
@@ -13,7 +14,7 @@ import {type AnyDraftSequence, backendOf, backendOfHostSequence, isHostSequence}
 /** A predictor's draft model: brings it to the engine, and answers what the engine asks while it drafts. */
 export class DraftModel {
   /** Where it runs and its place in the engine, once it has a target. */
-  attached: {backend: Backend; model: NativeModel} | undefined;
+  attached: {backend: Backend; model: NativeModel; slot: number | undefined} | undefined;
   readonly #overrides: DraftEvaluateOptions;
   readonly #customStages: Map<number, StageReplay> | undefined;
   #target: LlamaContextSequence | undefined;
@@ -38,7 +39,18 @@ export class DraftModel {
 
   /** Whether its sequence is disposed, or has left for a GPU. */
   get isGone(): boolean {
-    return this.sequence.disposed || this.attached?.backend.places.isClosed === true;
+    return this.sequence.disposed || this.attached?.backend.isDisposed === true;
+  }
+
+  get toTime(): DraftToTime | undefined {
+    if (!this.attached) return undefined;
+    const {backend, model, slot = 0} = this.attached;
+    const time = () => model.survey(slot);
+    const {placement, batchSize, capacity} = backend.info;
+    return {
+      key: [backend.name, backend.device, placement, Math.min(128, batchSize, capacity)],
+      time: () => backend.lender?.during(time) ?? time(),
+    };
   }
 
   /** Gives the engine's sequence this model, unless it has gone on to another target meanwhile. */
@@ -46,15 +58,17 @@ export class DraftModel {
     this.detach();
     [this.#target, this.attached] = [target, undefined];
     user.expectModel();
-    let model: NativeModel | undefined;
+    let [model, slot]: [NativeModel?, number?] = [];
     try {
-      const backend = await backendOf(this.sequence, target.model);
-      model = await modelIn(engine, backend, target.model.llama);
+      const backend = await backendOf(this.sequence, target.context);
+      model = await backend.modelIn(engine, target.model.llama);
+      if (backend.lender && isHostSequence(this.sequence))
+        backend.lender.add(this.sequence, (slot = laneOf(this.sequence)));
       if (this.#target !== target) return;
-      this.attached = {backend, model};
-      if (backend.name === "host") this.#lease = ContextKernels.of(backend.sequences[0].context).join("either");
+      this.attached = {backend, model, slot};
+      this.#lease = backend.lender && ContextKernels.of(backend.lender.context).join("either");
     } finally {
-      user.setModel(model);
+      user.setModel(model, slot);
     }
   }
 
@@ -101,13 +115,19 @@ export class DraftModel {
     }
   }
 
-  async answer(question: Question): Promise<Response> {
+  async answer(question: Question, responder: Responder): Promise<void> {
+    responder.answer(await this.#respond(question));
+  }
+
+  async #respond(question: Question): Promise<Response> {
     const [backend, target] = [this.attached?.backend, this.#target];
-    if (!backend || !target || question.kind === "Evaluate") throw new Error("it has no target");
+    if (!backend || !target || question.kind === "Borrow") throw new Error("it has no target");
     switch (question.kind) {
       case "Shift": {
         const base = isHostSequence(this.sequence) ? this.sequence : target;
-        const full = {...question, capacity: backend.capacity, base};
+        const full = {...question, capacity: backend.info.capacity, base};
+        // The user's functions may need the draft's context themselves.
+        void backend.lender?.recall();
         const ranges = await rangesToDrop(full, this.#options.merged.contextShift).catch((cause: unknown) => {
           throw new Error(`its contextShift option threw: ${messageOf(cause)}`, {cause});
         });

@@ -1,16 +1,18 @@
 // The two kinds of draft sequence that a predictor takes, and where each of them runs.
 
 import {existsSync} from "node:fs";
-import type {LlamaContext, LlamaContextSequence, LlamaModel} from "node-llama-cpp";
+import type {LlamaContext, LlamaContextSequence} from "node-llama-cpp";
 import {invalid} from "../checks.js";
 import {disposedError, hasCode, messageOf} from "../errors.js";
 import {deviceOf} from "../host/device.js";
+import {Door} from "../host/door.js";
 import {mayHaveLora} from "../host/internals/context.js";
 import {modelFile} from "../host/internals/model.js";
 import {threadsOf} from "../host/threads.js";
 import {log} from "../logger.js";
-import {type Backend, hostBackend} from "./backend.js";
+import type {Backend} from "./backend.js";
 import {DraftSequence} from "./draft-sequence.js";
+import {borrow} from "./lender.js";
 import {loadNative} from "./native-load.js";
 import {tryFile} from "./trial.js";
 
@@ -27,19 +29,17 @@ export function checkDraftSequence(value: unknown): void {
   if (value.disposed) throw disposedError("draft sequence");
 }
 
-export function backendOf(sequence: AnyDraftSequence, target: LlamaModel): Promise<Backend> {
+export function backendOf(sequence: AnyDraftSequence, target: LlamaContext): Promise<Backend> {
   return sequence instanceof DraftSequence ? sequence.backendFor(target) : backendOfHostSequence(sequence);
 }
 
-const mirrors = new WeakMap<LlamaContext, Promise<Backend | undefined>>();
-const asGiven = new WeakMap<LlamaContextSequence, Backend>();
+const backends = new WeakMap<LlamaContext, Promise<Backend>>();
 
-/** A context on the CPU is mirrored in our llama.cpp, which maps the same file. A sequence of any other runs as it is. */
-export async function backendOfHostSequence(sequence: LlamaContextSequence): Promise<Backend> {
-  const mirrored = mirrors.get(sequence.context) ?? mirror(sequence.context);
-  mirrors.set(sequence.context, mirrored);
-  const backend = (await mirrored) ?? asGiven.get(sequence) ?? hostBackend([sequence], false);
-  asGiven.set(sequence, backend);
+/** A context on the CPU is mirrored in our llama.cpp, which maps the same file. Any other is borrowed as it is. */
+export function backendOfHostSequence({context}: LlamaContextSequence): Promise<Backend> {
+  const backend =
+    backends.get(context) ?? mirror(context).then((mirrored) => mirrored ?? borrow(context, false, false));
+  backends.set(context, backend);
   return backend;
 }
 
@@ -52,11 +52,12 @@ async function mirror(context: LlamaContext): Promise<Backend | undefined> {
   context.onDispose.createOnceListener(() => disposal.abort());
   try {
     const options = {path, slots, contextSize, threads: threadsOf(context), isPrivate: true};
-    const backend = await loadNative({...options, signal: disposal.signal}, 0);
+    const backend = await loadNative({...options, signal: disposal.signal});
     disposal.signal.addEventListener("abort", () => void backend.dispose());
     return backend;
   } catch (error) {
     if (hasCode(error, "ERR_BAD_MODEL_FILE") && existsSync(path)) throw error;
+    await Door.opened(context);
     if (hasCode(error, "ERR_UNSUPPORTED_MODEL"))
       await tryFile(path, {name: "host", gpu: model.llama.gpu, gpuLayers: 0, slots});
     return void log("debug", `Drafting on the sequence of node-llama-cpp. ${messageOf(error)}`);

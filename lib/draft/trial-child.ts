@@ -1,6 +1,7 @@
 // The program that trial.ts starts. It does with a model file what drafting would, and reports each stage.
 
-import type {LlamaContextSequence, Token} from "node-llama-cpp";
+import type {LlamaContext} from "node-llama-cpp";
+import type {NativeDraftContext} from "../../index.js";
 import {finish, report} from "../child/report.js";
 import type {Runner, Stage} from "./trial.js";
 
@@ -10,8 +11,6 @@ const LONG_PROMPT = 70;
 
 /** One slot's text: its length, and how many tokens at its end are drafted. */
 type Text = [slot: number, length: number, drafted: number];
-/** Brings the slots' caches to these texts in one go. */
-type Evaluate = (texts: Text[]) => Promise<unknown>;
 
 /** A prompt, a draft, a step after the draft was refuted, and a new request. */
 const ALONE: Text[][] = [[[0, LONG_PROMPT, 0]], [[0, LONG_PROMPT + 3, 3]], [[0, LONG_PROMPT + 1, 0]], [[0, 2, 0]]];
@@ -27,46 +26,44 @@ const TOGETHER: Text[][] = [
 const [path = "", runnerJson = ""] = process.argv.slice(2);
 const runner: Runner = JSON.parse(runnerJson);
 let hasBegun = false;
+/** The host frees a context that is collected. */
+let borrowed: LlamaContext | undefined;
 const begin = (stage: Stage) => ((hasBegun = true), report(stage));
 
-async function onNative(gpuLayers: number): Promise<[Evaluate, shift: () => unknown]> {
+async function onNative(): Promise<NativeDraftContext> {
   const {native} = await import("../native.js");
   await begin("alone");
   const context = new native.NativeDraftContext();
-  const options = {path, slots: runner.slots, contextSize: CONTEXT_SIZE, batchSize: CONTEXT_SIZE, gpuLayers};
-  await context.load({...options, canShift: true}, () => {});
-  return [async (texts) => context.exercise(texts, false), () => context.exercise([[0, 4, 0]], true)];
+  await context.load(
+    {path, slots: runner.slots, contextSize: CONTEXT_SIZE, batchSize: CONTEXT_SIZE, canShift: true},
+    () => {},
+  );
+  return context;
 }
 
-async function onHost({gpu, gpuLayers}: Extract<Runner, {name: "host"}>): Promise<[Evaluate, shift?: undefined]> {
-  const {getLlama} = await import("node-llama-cpp");
+/** The parent has proved the door. */
+async function onHost({gpu, gpuLayers}: Extract<Runner, {name: "host"}>): Promise<NativeDraftContext> {
+  const [{getLlama}, {findDoor}] = [await import("node-llama-cpp"), await import("../host/internals/door.js")];
   const llama = await getLlama({gpu, build: "never", maxThreads: 1});
   await begin("alone");
   const model = await llama.loadModel({modelPath: path, gpuLayers});
-  const context = await model.createContext({contextSize: CONTEXT_SIZE, sequences: runner.slots, swaFullCache: true});
-  const sequences = Array.from({length: runner.slots}, () => context.getSequence());
-  const evaluate = async ([slot, length, drafted]: Text) => {
-    const sequence = sequences[slot] as LlamaContextSequence;
-    await sequence.eraseContextTokenRanges([{start: length - Math.max(1, drafted), end: Infinity}]);
-    const tokens = Array.from({length: length - sequence.nextTokenIndex}, () => 0 as Token);
-    const isOutput = (index: number) => index >= tokens.length - Math.max(1, drafted);
-    await sequence.controlledEvaluate(tokens.map((token, index) => [token, {generateNext: {token: isOutput(index)}}]));
-    if (drafted === 0) await sequence.takeCheckpoint();
-  };
-  return [(texts) => Promise.all(texts.map(evaluate))];
+  borrowed = await model.createContext({contextSize: CONTEXT_SIZE, sequences: runner.slots, swaFullCache: true});
+  return findDoor(borrowed).native.borrow(runner.slots, CONTEXT_SIZE - 1, borrowed.batchSize, false);
 }
 
 async function run(): Promise<void> {
-  const [evaluate, shift] = await (runner.name === "native" ? onNative(runner.gpuLayers) : onHost(runner));
+  const context = await (runner.name === "native" ? onNative() : onHost(runner));
+  const evaluate = async (texts: Text[]) =>
+    context.exercise(
+      texts.filter(([slot]) => slot < runner.slots),
+      false,
+    );
   // After an ordinary error, drafting goes on with the next request too.
-  const play = async (steps: Text[][]) => {
-    for (const texts of steps) await evaluate(texts.filter(([slot]) => slot < runner.slots)).catch(() => {});
-  };
-  await play(ALONE);
+  for (const texts of ALONE) await evaluate(texts).catch(() => {});
   if (runner.slots > 1) await begin("together");
-  await play(TOGETHER);
+  for (const texts of TOGETHER) await evaluate(texts).catch(() => {});
   await begin("shifting");
-  shift?.();
+  context.exercise([[0, 4, 0]], true);
 }
 
 await run().catch(() => {});

@@ -16,7 +16,7 @@ const MOST_SLOTS = 3;
 
 /** Which llama.cpp is to run the file, and for how many sequences. */
 export type Runner = {slots: number} & (
-  | {name: "native"; gpuLayers: number}
+  | {name: "native"}
   | {name: "host"; gpu: Llama["gpu"]; gpuLayers: number | "max"}
 );
 

@@ -2,13 +2,24 @@
 // that the host has loaded. It is used only once it has been proved on this host, and so are the kernels behind it.
 
 import type {LlamaContext} from "node-llama-cpp";
-import type {NativeDoor, StartedKernels} from "../../index.js";
+import type {GreedyConfig, NativeDoor, NativeDraftContext, StartedKernels} from "../../index.js";
 import {messageOf} from "../errors.js";
 import {log, warnOnce} from "../logger.js";
+import {native as binding} from "../native.js";
 import {findDoor, type FoundDoor} from "./internals/door.js";
 import {type Verdict, verdictOn} from "./proof/verdict.js";
-import {isOldHost} from "./version.js";
+import {IS_OLD_HOST} from "./version.js";
 import {vocabularySize} from "./vocabulary.js";
+
+/** A draft model needs the host's llama.cpp, and cannot reach it. Answers go on without the model. */
+export class ClosedDoorError extends Error {
+  static ignore(error: unknown): void {
+    if (!(error instanceof ClosedDoorError)) throw error;
+  }
+}
+
+/** The files of the hosts whose contexts have been borrowed. */
+const lenders = new Set<string>();
 
 export class Door {
   static readonly #all = new WeakMap<LlamaContext, Door>();
@@ -40,6 +51,17 @@ export class Door {
     return found;
   }
 
+  /** Rejects with a `ClosedDoorError` unless the door is open once its proof is over. */
+  static async opened(context: LlamaContext): Promise<Door> {
+    const door = Door.of(context);
+    await door.proving;
+    if (door.#open && !context.disposed) return door;
+    const reason = door.reason ?? "The context is disposed.";
+    throw new ClosedDoorError(
+      `The draft model has to run in node-llama-cpp, which foretoken cannot reach into. ${reason}`,
+    );
+  }
+
   /** An operation beside the kernels that may round by the batch, if one has been met. */
   get inexactOperation(): string | undefined {
     return this.#open?.native.inexactOperation ?? undefined;
@@ -48,6 +70,28 @@ export class Door {
   /** The top token at an output of the latest batch, and its probability. Only between batches. */
   topToken(logitIndex: number): ReturnType<NativeDoor["topToken"]> | undefined {
     return this.#open?.native.topToken(logitIndex);
+  }
+
+  /** The greedy choice at an output of the latest batch, unless the host's threads are reading its logits just now. */
+  chooseGreedily(logitIndex: number, config: GreedyConfig): number | undefined {
+    return this.#open?.isSampling() === false
+      ? (this.#open.native.chooseGreedily(logitIndex, config) ?? undefined)
+      : undefined;
+  }
+
+  /** Only when it is open. */
+  borrow(...limits: Parameters<NativeDoor["borrow"]>): NativeDraftContext {
+    const {native} = this.#open as FoundDoor;
+    // When a worker ends, the latest hook runs first. So our jobs end before the host frees the contexts that they use.
+    if (!lenders.has(native.file)) binding.shutDownWithThread();
+    lenders.add(native.file);
+    return native.borrow(...limits);
+  }
+
+  /** Switches the kernels on or off for the batches that come next. */
+  prepare(): void {
+    const isOn = this.wantsKernels?.() ?? false;
+    this.#open?.native.prepare(isOn);
   }
 
   /** Returns the reason if they cannot run. It may be called once, and not during the proof. */
@@ -71,11 +115,10 @@ export class Door {
   async #runBatch(decode: () => unknown): Promise<unknown> {
     // A prompt that was read before the verdict would round otherwise than in the next process.
     if (this.proving) await this.proving;
-    const isOn = this.wantsKernels?.() ?? false;
-    this.#open?.native.prepare(isOn);
+    this.prepare();
     const result = await decode();
     // An old host samples a batch's sequences on several threads with no lock, and so can mix up their logits.
-    if (this.#context.totalSequences > 1 && (await isOldHost())) this.#open?.native.orderLogits();
+    if (this.#context.totalSequences > 1 && IS_OLD_HOST) this.#open?.native.orderLogits();
     return result;
   }
 

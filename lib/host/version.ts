@@ -1,8 +1,5 @@
 import {getModuleVersion} from "node-llama-cpp";
 
-let version: Promise<string> | undefined;
-
-/** Whether the host is a 3.20 or a 3.21. docs/host-internals.md lists what those lack. */
-export async function isOldHost(): Promise<boolean> {
-  return /^3\.2[01]\./.test(await (version ??= getModuleVersion()));
-}
+export const HOST_VERSION = await getModuleVersion();
+/** docs/host-internals.md lists what a 3.20 or a 3.21 lacks. */
+export const IS_OLD_HOST = /^3\.2[01]\./.test(HOST_VERSION);

@@ -1,26 +1,17 @@
 // How foretoken's predictors and its loop find each other: through the target sequence, so that it
 // also works when a user's predictor stands between them.
 
-import type {LlamaContextSequence, Token, TokenPredictor} from "node-llama-cpp";
-import type {DraftReply, NativeEngine, NativeSequence, PassDemand} from "../../index.js";
+import type {LlamaContextSequence, Token} from "node-llama-cpp";
+import type {DraftReply, NativeEngine, PassDemand} from "../../index.js";
+import type {Lender} from "../draft/lender.js";
+import type {Drafter} from "../predictors/drafter.js";
 
 /** One sequence's part in a call of its engine's `predict`. */
 export interface Round {
   sequence: number;
+  /** Set if its draft model runs in a context of the host. */
+  lender: Lender | undefined;
   finish(reply: DraftReply | undefined): Token[];
-}
-
-/** One of foretoken's predictors, as the loop sees it. */
-export interface Drafter {
-  readonly engine: NativeEngine;
-  readonly sequence: NativeSequence;
-  /** Whether `begin` does all that this predictor's `predictTokens` would. */
-  speaksFor(predictor: TokenPredictor): boolean;
-  begin(demand: PassDemand): Round | undefined;
-  /** The target has made a pass for the answer. `ms` is absent for its prompt. */
-  passed(ms?: number): void;
-  /** The target has chosen a token, which is pushed only if the answer goes on. */
-  sampled(token: Token): void;
 }
 
 export interface LoopLink {
@@ -36,3 +27,15 @@ export interface LoopLink {
 }
 
 export const loopLinks = new WeakMap<LlamaContextSequence, LoopLink>();
+
+/** Asks for the drafts of one pass, with their draft model lent beforehand so that its steps need no JavaScript. */
+export function predict(
+  engine: NativeEngine,
+  members: {round: Round | undefined; lane: number; demand: PassDemand}[],
+): DraftReply[] | Promise<DraftReply[]> {
+  const ask = () => engine.predict(members.map(({round, lane, demand}) => ({lane, demand, sequence: round?.sequence})));
+  // Two loans could wait for each other, so with several draft contexts each job asks for its own.
+  const [lender, other] = new Set(members.flatMap(({round}) => round?.lender ?? []));
+  // If there is no loan to be had, the job says why.
+  return lender && !other ? lender.during(ask).catch(ask) : ask();
+}

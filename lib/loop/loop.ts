@@ -5,17 +5,19 @@ import {
   type Decode,
   type GenerationOptions,
   type Hooks,
+  laneOf,
   type SequenceInternals,
   tokenOf,
 } from "../host/internals/sequence.js";
 import {vocabularySize} from "../host/vocabulary.js";
+import type {Drafter} from "../predictors/drafter.js";
 import {splitCallbacks} from "./callbacks.js";
 import type {PredictorGuard} from "./guard.js";
-import type {Drafter, LoopLink} from "./link.js";
+import {chooseGreedily} from "./greedy.js";
+import type {LoopLink} from "./link.js";
 import {Passes} from "./passes.js";
 import {readPrompt} from "./prompt.js";
 import {roomForDraft} from "./room.js";
-import {Seat} from "./seat.js";
 import {Verifier} from "./verifier.js";
 
 /** The steps without drafts after logits were lost to a sequence without the loop. Each loss doubles it. */
@@ -24,7 +26,8 @@ const FIRST_REST = 8;
 interface Generation {
   /** As the predictor gets them. */
   options: SequenceEvaluateOptions;
-  seat: Seat;
+  /** As the host's sampler gets them, unless that has to tell more than the token. */
+  samplerOptions: SequenceEvaluateOptions | undefined;
   /** Why the predictor is out of use for the rest of it. */
   fault?: string;
   restingSteps: number;
@@ -44,6 +47,7 @@ export class VerificationLoop implements Hooks, LoopLink {
   readonly #guard: PredictorGuard;
   readonly #verifier: Verifier;
   readonly #passes: Passes;
+  readonly #lane: number;
   readonly #generations = new WeakMap<ContextShiftOptions, Generation>();
 
   constructor(
@@ -55,18 +59,25 @@ export class VerificationLoop implements Hooks, LoopLink {
     this.#host = host;
     this.#guard = guard;
     this.#predictor = predictor;
-    this.#passes = Passes.of(host.sequence.context, host.batches);
+    this.#passes = Passes.of(host.sequence.context);
+    this.#lane = laneOf(host.sequence);
     this.#verifier = new Verifier(host, this, () => void this.#ask(() => predictor.stop(true)));
   }
 
-  async *generate(options: GenerationOptions, plain: (options: GenerationOptions) => AsyncGenerator): AsyncGenerator {
+  async *generate(
+    options: GenerationOptions,
+    wantsMetadata: boolean,
+    plain: (options: GenerationOptions) => AsyncGenerator,
+  ): AsyncGenerator {
     const {target, predictor} = splitCallbacks(options, this.#host.sequence.model);
-    const generation: Generation = {options: predictor, seat: new Seat(), restingSteps: 0, nextRest: FIRST_REST};
+    const samplerOptions = wantsMetadata ? undefined : target;
+    const generation: Generation = {options: predictor, samplerOptions, restingSteps: 0, nextRest: FIRST_REST};
     this.#generations.set(options.contextShift, generation);
+    this.#passes.gathering.begin(this.#lane);
     try {
       yield* plain(target);
     } finally {
-      this.#passes.excuse(generation.seat);
+      this.#passes.excuse(this.#lane);
       if (this.generation === generation) {
         this.generation = undefined;
         void this.#ask(() => this.#predictor.stop(), generation);
@@ -86,21 +97,23 @@ export class VerificationLoop implements Hooks, LoopLink {
 
   async decode(request: Decode): Promise<unknown[]> {
     const generation = this.#generations.get(request.shift);
-    if (!generation) return this.withoutDrafts(() => this.#read(request, undefined));
-    this.#passes.enter(generation.seat);
+    if (!generation) return this.withoutDrafts(() => this.#read(request, false));
+    this.#passes.gathering.enter(this.#lane);
     try {
-      const result = await this.#step(generation, request);
+      const result = await this.#step(generation, {
+        ...request,
+        sample: chooseGreedily(this.#host, generation.samplerOptions, request.sample),
+      });
       const token = tokenOf(result[request.tokens.length - 1]);
       if (isToken(token) && !this.#host.sequence.model.isEogToken(token as Token))
-        this.drafter?.sampled(token as Token);
+        this.drafter?.answer.sampled(token as Token);
       return result;
     } finally {
-      generation.seat.leave();
+      this.#passes.gathering.leave(this.#lane);
     }
   }
 
   async #step(generation: Generation, request: Decode): Promise<unknown[]> {
-    const {seat} = generation;
     if (this.#isFollowing(generation)) {
       void this.#ask(() => this.#predictor.pushTokens([...request.tokens]));
       if (this.#verifier.expects(request)) {
@@ -110,30 +123,29 @@ export class VerificationLoop implements Hooks, LoopLink {
       }
     }
     const isRound = request.tokens.length === 1 && this.#isFollowing(generation) && !this.#needsShift(request);
-    const mayCarry = isRound && this.#host.isRecurrent && this.#room > 0 && this.#passes.isAlone(seat);
+    const mayCarry = isRound && this.#host.isRecurrent && this.#room > 0 && this.#isAlone;
     await (mayCarry ? this.#verifier.leaveDraft() : this.#verifier.settle());
     const isNew = !this.#isFollowing(generation);
     if (isNew) await this.#verifier.settle();
-    if (isNew) await this.#aside(seat, () => this.#reset(generation, request.tokens));
-    const isAsked = this.drafter?.speaksFor(this.#predictor) === true;
+    if (isNew) await this.#aside(() => this.#reset(generation, request.tokens));
+    const isAsked = this.drafter?.parts.predictor === this.#predictor && this.drafter.parts.isUnchanged();
     this.pauseReason = this.#whyPause(generation, isAsked);
     generation.restingSteps--;
     // Drafts behind a prompt would delay the first token.
     if (isNew || !isRound) {
-      const result = await this.#read(request, seat);
-      this.drafter?.passed();
+      const result = await this.#read(request, true);
+      this.drafter?.parts.tally.pass();
       return result;
     }
 
     const canDraft = this.#room > 0 && this.pauseReason === undefined;
-    const own =
-      canDraft && !isAsked ? await this.#aside(seat, () => this.#ask(() => this.#predictor.predictTokens())) : [];
+    const own = canDraft && !isAsked ? await this.#aside(() => this.#ask(() => this.#predictor.predictTokens())) : [];
     const room = this.#passes.hasOutsiders ? 0 : this.#room;
     return this.#passes.join({
-      lane: this.#host.lane,
-      seat,
+      lane: this.#lane,
+      work: {kind: "Token", roomAlone: room, roomShared: this.#host.isRecurrent ? 0 : room},
       drafter: this.drafter,
-      room: {alone: room, shared: this.#host.isRecurrent ? 0 : room, isAsked: canDraft && isAsked},
+      isAsked: canDraft && isAsked,
       decode: (share) => {
         generation.pass = this.#passes.count;
         const draft = this.#usablePart(generation, isAsked || !share.isAlone ? share.draft : own);
@@ -143,12 +155,16 @@ export class VerificationLoop implements Hooks, LoopLink {
     });
   }
 
-  #read(request: Decode, seat: Seat | undefined): Promise<unknown[]> {
+  #read(request: Decode, isGenerating: boolean): Promise<unknown[]> {
+    const decode = () => this.#host.decode(request);
     // A shift can evaluate tokens itself, and must not wait for the pass that waits for it.
-    if (this.#needsShift(request)) return this.#aside(seat, () => this.#host.decode(request));
-    return this.#verifier.exclusively(() =>
-      readPrompt(this.#host, this.#passes, request, {seat, drafter: this.drafter}),
-    );
+    if (this.#needsShift(request)) return isGenerating ? this.#aside(decode) : decode();
+    return this.#verifier.exclusively(() => readPrompt(this.#host, this.#passes, request, this.drafter));
+  }
+
+  /** Whether no other generation is running. */
+  get #isAlone(): boolean {
+    return this.#passes.gathering.isAlone(this.#lane);
   }
 
   #needsShift({tokens}: Decode): boolean {
@@ -157,9 +173,9 @@ export class VerificationLoop implements Hooks, LoopLink {
   }
 
   /** Runs what may take any time, without holding up the other sequences. */
-  async #aside<T>(seat: Seat | undefined, action: () => Promise<T>): Promise<T> {
-    if (seat) this.#passes.excuse(seat);
-    return action().finally(() => seat && this.#passes.enter(seat));
+  #aside<T>(action: () => Promise<T>): Promise<T> {
+    this.#passes.excuse(this.#lane);
+    return action().finally(() => this.#passes.gathering.enter(this.#lane));
   }
 
   /** A draft ends before the host's next checkpoint, which must hold real tokens alone. */
@@ -183,12 +199,12 @@ export class VerificationLoop implements Hooks, LoopLink {
     await this.#ask(() => this.#predictor.reset({targetSequence, stateTokens, evaluateOptions: generation.options}));
   }
 
-  #whyPause({fault, restingSteps, seat}: Generation, isOurs: boolean): string | undefined {
+  #whyPause({fault, restingSteps}: Generation, isOurs: boolean): string | undefined {
     if (fault !== undefined) return fault;
     if (this.#host.window?.pauseReason) return this.#host.window.pauseReason;
     if (this.#passes.hasOutsiders || restingSteps > 0)
       return "Other sequences of this context are decoding without foretoken, and their batches cut drafts short. Use enableSpeculation on the context.";
-    if (this.#passes.isAlone(seat)) return undefined;
+    if (this.#isAlone) return undefined;
     if (this.#host.isRecurrent)
       return "Other sequences are generating, and a recurrent or hybrid target drafts only alone.";
     return isOurs ? undefined : "Other sequences are generating, and only foretoken's own predictors draft together.";

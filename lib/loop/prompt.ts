@@ -1,12 +1,13 @@
-import type {Decode, SequenceInternals} from "../host/internals/sequence.js";
-import type {Entry, Passes} from "./passes.js";
+import {type Decode, laneOf, type SequenceInternals} from "../host/internals/sequence.js";
+import type {Drafter} from "../predictors/drafter.js";
+import type {Passes} from "./passes.js";
 
 /** Evaluates tokens that fit the context, in as many passes as it takes to let the other sequences go on meanwhile. */
 export async function readPrompt(
   host: SequenceInternals,
   passes: Passes,
   request: Decode,
-  owner: Pick<Entry, "seat" | "drafter">,
+  drafter: Drafter | undefined,
 ): Promise<unknown[]> {
   const {tokens, logits, meter, sample, afterBatch} = request;
   const [{batchSize, totalSequences}, {checkpointsBetweenBatches}] = [host.sequence.context, host];
@@ -14,10 +15,12 @@ export async function readPrompt(
   try {
     for (let start = 0, end = 0; start < tokens.length; start = end) {
       const part = await passes.join({
-        ...owner,
-        lane: host.lane,
+        drafter,
+        isAsked: true,
+        lane: laneOf(host.sequence),
         // The host takes checkpoints at the ends of its own batches, so a part ends there too.
-        prompt: {
+        work: {
+          kind: "Prompt",
           size: tokens.length - start,
           longestPart: totalSequences > 1 ? batchSize - (start % batchSize) : undefined,
         },

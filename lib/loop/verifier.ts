@@ -50,8 +50,8 @@ export class Verifier {
    * A recurrent state goes back only to its checkpoint, and the real tokens after that must be evaluated again. If a
    * refuted draft has been left in the cache and those are at most `spare`, they go in this batch, and the checkpoint stays.
    */
-  start(request: Decode, share: Pick<Share, "draft" | "padded" | "spare" | "batch">): Promise<unknown[]> {
-    const {draft, padded, spare, batch} = share;
+  start(request: Decode, share: Share): Promise<unknown[]> {
+    const {draft, padded, keepsShape, spare, batch} = share;
     const [host, size] = [this.#host, 1 + Math.max(draft.length, padded)];
     const carries = !this.#isClean && !this.#work && host.sequence.nextTokenIndex - this.#checkpointLength <= spare;
     if (!this.#isClean && (!carries || this.#pauses > 0)) return this.settle().then(() => this.start(request, share));
@@ -65,7 +65,10 @@ export class Verifier {
       const results = await host.decode({
         ...request,
         tokens: Array.from({length: first + size}, (_, index) => (real[index] ?? real[0]) as Token),
-        logits: real.map((_, index) => index >= first || undefined),
+        logits: Array.from(
+          {length: keepsShape ? first + size : real.length},
+          (_, index) => index >= first || undefined,
+        ),
         meter: batch.begin(first + size),
         sample: (logitIndex, position) => (position > first ? logitIndex : this.#sample(request, logitIndex, size - 1)),
         afterBatch: undefined,

@@ -61,7 +61,7 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
     const output = isText
       ? textOrTokens.slice(0, MOST_SIDE_CHARACTERS).replace(/^\uFEFF/, "")
       : checkTokens("textOrTokens", textOrTokens ?? []).slice(0, MOST_SIDE_TOKENS);
-    this.#waiting = this.target && !this.target.disposed ? undefined : output;
+    this.#waiting = this.drafter.target?.disposed === false ? undefined : output;
     this.#send(output);
   }
 
@@ -73,9 +73,10 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
   }
 
   #send(output: string | Uint32Array): void {
-    const model = this.target?.disposed === false ? this.target.model : undefined;
+    const {target, sequence} = this.drafter;
+    const model = target?.disposed === false ? target.model : undefined;
     const tokenize = (piece: string) => model?.tokenize(piece, false, "trimLeadingSpace") ?? [];
     const tokens = typeof output === "string" ? (output.match(PIECE) ?? []).flatMap(tokenize) : output;
-    this.drafter.sequence.setPredictedOutput(Uint32Array.from(tokens));
+    sequence.setPredictedOutput(Uint32Array.from(tokens));
   }
 }

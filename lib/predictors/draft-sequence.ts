@@ -23,7 +23,10 @@ export interface DraftSequenceTokenPredictorOptions extends PredictorOptions {
   minTokens?: number | undefined;
   /** The most tokens in a draft, from `minTokens` to 1024. Default: 16. */
   maxTokens?: number | undefined;
-  /** A draft ends before a token to which its model gives a lower probability. From 0 to 1, and both turn it off. Default: 0.6. */
+  /**
+   * A draft ends before a token to which its model gives a lower probability. From 0 to 1, and both turn it off.
+   * Default: 0.6, except that such tokens fill up a pass that has to keep its size, as on a GPU.
+   */
   minConfidence?: number | undefined;
   /**
    * Options for the draft model in place of the target's. Tokens are drawn at random only if `temperature`
@@ -59,10 +62,8 @@ export class DraftSequenceTokenPredictor<
 
     const chain = sampler?.forDrafting();
     const model = new DraftModel(draftSequence, checkEvaluateOptions(evaluateOptions ?? {}), chain?.customStages);
-    super({minTokens, maxTokens, minConfidence: minConfidence === 1 ? 0 : minConfidence, retrieves: false}, options, {
-      model,
-      sampler: chain?.native,
-    });
+    const doubt = {minConfidence: minConfidence % 1, fillsWithDoubtful: options.minConfidence === undefined};
+    super({minTokens, maxTokens, ...doubt, retrieves: false}, options, {model, sampler: chain?.native});
     this.#draftSequence = draftSequence;
     this.#minTokens = minTokens;
     this.#maxTokens = maxTokens;

@@ -28,11 +28,6 @@ export class PassTimer {
   #pass: {size: number; start: number} | undefined;
   #isFirst = true;
 
-  reset(): void {
-    this.#pass = undefined;
-    this.#isFirst = true;
-  }
-
   start(draftLength: number): void {
     // The first pass after a reset also evaluates the prompt.
     this.#pass = this.#isFirst ? undefined : {size: 1 + draftLength, start: performance.now()};

@@ -24,6 +24,7 @@ export class Tally {
   readonly totals: [Totals, ...Totals[]] = [noTotals()];
   /** How many of the latest rounds in a row offered nothing. */
   emptyRounds = 0;
+  lastDraft: readonly DraftedToken[] = [];
   /** The part of the latest draft that no real token has judged yet, and its position in that draft. */
   #open: DraftedToken[] = [];
   #position = 0;
@@ -38,20 +39,23 @@ export class Tally {
     this.#open = [];
   }
 
-  /** @param usable How many of its tokens the loop can accept. */
-  offer(draft: readonly DraftedToken[], usable: number): void {
+  /** Returns its tokens. @param usable How many of them the loop can accept. */
+  offer(draft: readonly DraftedToken[], usable: number): Token[] {
     this.emptyRounds = draft.length > 0 ? 0 : this.emptyRounds + 1;
     this.add("rounds", 1);
     draft.forEach(({source}, position) => this.#count("drafted", source, position));
-    [this.#open, this.#position] = [draft.slice(0, usable), 0];
+    [this.lastDraft, this.#open, this.#position] = [draft, draft.slice(0, usable), 0];
+    return draft.map(({token}) => token);
   }
 
   add(name: "rounds" | "draftingMs" | "draftModelTokens" | "verifyingMs", amount: number): void {
     for (const totals of this.totals) totals[name] += amount;
   }
 
-  pass(): void {
+  /** @param ms Absent for a prompt, and where the time is not known yet. */
+  pass(ms = 0): void {
     this.#answer.passes++;
+    this.add("verifyingMs", ms);
   }
 
   /** Counts a real token. */

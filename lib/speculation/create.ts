@@ -4,6 +4,7 @@ import {codedError, disposedError} from "../errors.js";
 import {plainSequence, type SequenceOptions} from "../host/new-sequences.js";
 import {checkOptions} from "../options.js";
 import type {AdaptiveTokenPredictor} from "../predictors/adaptive.js";
+import {EnginePredictor} from "../predictors/engine.js";
 import {checkPredictor, Setup, SETUP_OPTIONS, type SpeculationOptions} from "./setup.js";
 
 const OPTIONS = [...SETUP_OPTIONS, "tokenPredictor", "contextShift", "checkpoints"] as const;
@@ -45,6 +46,12 @@ export async function createSpeculativeSequence<Predictor extends TokenPredictor
     const {sequence} = setup.apply(given, (tokenPredictor) =>
       plainSequence(context, {contextShift, checkpoints, tokenPredictor}),
     );
+    // The first answer should not have to wait for the table of costs.
+    if (sequence.tokenPredictor instanceof EnginePredictor) {
+      const {drafter} = sequence.tokenPredictor;
+      await drafter.attach()?.catch(() => {});
+      await drafter.findCosts();
+    }
     return sequence as SpeculativeSequence<Predictor>;
   } finally {
     setup.leave();

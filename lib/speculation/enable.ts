@@ -84,7 +84,8 @@ export class Speculation {
   get stats(): PredictorStats {
     const predictors = this.#live().map((sequence) => sequence.tokenPredictor);
     const newest = predictors.findLast((predictor) => predictor instanceof EnginePredictor);
-    const [fallbackReason, offReason] = [this.#fallbackReason, this.#disposal && "The speculation is disposed."];
+    const fallbackReason = this.#fallbackReason;
+    const offReason = this.#disposal ? "The speculation is disposed." : this.#setup.status.offReason;
     const idle = {
       ...this.#setup.status,
       loop: fallbackReason ? "host" : "foretoken",

@@ -3,14 +3,13 @@
 
 import type {LlamaContext, LlamaContextSequence, TokenPredictor} from "node-llama-cpp";
 import {checkFlag, checkLoadOptions, invalid} from "../checks.js";
-import {modelIn} from "../draft/attach.js";
 import type {LoadControls} from "../draft/backend.js";
-import {DraftSequence} from "../draft/draft-sequence.js";
-import {type SharedDraft, sharedDraft} from "../draft/shared.js";
+import type {Taken} from "../draft/cache.js";
+import {DraftSequence, sharedDraft} from "../draft/draft-sequence.js";
 import {type AnyDraftSequence, backendOf, isHostSequence} from "../draft/source.js";
-import {codedError, disposedError, hasCode, inUseError} from "../errors.js";
+import {codedError, disposedError, hasCode, inUseError, messageOf} from "../errors.js";
 import {atEndOf} from "../host/disposal.js";
-import {Door} from "../host/door.js";
+import {ClosedDoorError, Door} from "../host/door.js";
 import {engineOf} from "../host/engine.js";
 import {conflictError, ContextKernels, type KernelsOption, type Lease} from "../host/kernels.js";
 import {PredictorGuard} from "../loop/guard.js";
@@ -42,7 +41,7 @@ export class Setup {
   readonly #memory: SpeculationOptions["memory"];
   readonly #wantsKernels: boolean;
   readonly #lease: Lease;
-  #draft: SharedDraft | undefined;
+  #draft: Taken<DraftSequence> | undefined;
 
   private constructor(context: LlamaContext, options: SpeculationOptions, given: TokenPredictor | undefined) {
     checkLoadOptions(options);
@@ -72,7 +71,7 @@ export class Setup {
       if (draftModelPath !== undefined)
         setup.#draft = await sharedDraft(context, draftModelPath, {signal, onLoadProgress});
       if (proving) await unlessAborted(proving, signal);
-      const {draftSequence} = setup.#draft ?? ((given ?? {}) as {draftSequence?: unknown});
+      const draftSequence = setup.#draft?.value ?? (given as {draftSequence?: unknown} | undefined)?.draftSequence;
       const isOurs = given === undefined || given instanceof EnginePredictor;
       await setup.#meetModel(
         isOurs && (draftSequence instanceof DraftSequence || isHostSequence(draftSequence)) ? draftSequence : undefined,
@@ -102,7 +101,7 @@ export class Setup {
   apply(given: TokenPredictor | undefined, open: (guard: PredictorGuard) => LlamaContextSequence) {
     if (given instanceof EnginePredictor && given.kernelsOption !== undefined)
       ContextKernels.of(this.#context).check(given.kernelsOption);
-    const draftSequence = this.#draft?.draftSequence;
+    const draftSequence = this.#draft?.value;
     const live = <T extends {disposed: boolean}>(part: T | undefined) => (part?.disposed ? undefined : part);
     const predictor =
       given ?? new AdaptiveTokenPredictor({draftSequence: live(draftSequence), memory: live(this.#memory)});
@@ -121,19 +120,21 @@ export class Setup {
   async #meetModel(draftSequence: AnyDraftSequence | undefined): Promise<void> {
     const [{model}, {arithmetic}] = [this.#context, ContextKernels.of(this.#context)];
     const engine = engineOf(this.#context, arithmetic.kernels);
+    let offReason: string | undefined;
     // Any other fault of a predictor's own model only costs speed.
-    const backend = await (draftSequence && backendOf(draftSequence, model))?.catch((error: unknown) => {
-      if (this.#draft || hasCode(error, "ERR_OUT_OF_VRAM")) throw error;
+    const backend = await (draftSequence && backendOf(draftSequence, this.#context))?.catch((error: unknown) => {
+      if ((this.#draft && !(error instanceof ClosedDoorError)) || hasCode(error, "ERR_OUT_OF_VRAM")) throw error;
+      return void (offReason = messageOf(error));
     });
-    const attached = backend ? await modelIn(engine, backend, model.llama) : undefined;
-    const [name, device] = backend ? [backend.name, backend.device] : [];
-    const untried = {loop: undefined, fallbackReason: undefined, offReason: undefined};
+    const attached = await backend?.modelIn(engine, model.llama);
     this.status = {
       ...arithmetic,
       doorReason: Door.of(this.#context).reason,
-      ...untried,
-      backend: name,
-      device,
+      loop: undefined,
+      fallbackReason: undefined,
+      offReason,
+      backend: backend?.name,
+      device: backend?.device,
       vocabulary: attached?.fit,
     };
   }

@@ -1,5 +1,6 @@
 //! The task that owns one engine: it feeds it the calls from JavaScript, in order, and carries out
-//! its actions. Calls are served while jobs run.
+//! its actions. Calls are served while jobs run. Waking the task takes longer than most of a round's calls do, so those
+//! run on the caller's thread whenever the task has nothing to do.
 //!
 //! A panic may leave the engine in any state, so the task then replaces it with a new one. Each sequence hears of the
 //! fault in its replies, and drafts again after its next reset.
@@ -8,7 +9,8 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::mem::{Discriminant, discriminant};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 
 use foretoken_core::{
     Action, Config, Draft, Effort, Engine, Event, Job, Member, ModelId, ModelTraits, Outcome, SequenceId, Target,
@@ -21,19 +23,43 @@ use tokio_util::sync::CancellationToken;
 
 use super::types::DraftReply;
 use super::worker::{Client, Host, Worker};
-use crate::runtime::{RUNTIME, Scope};
+use crate::runtime::{RUNTIME, Scope, lock};
 
 /// Dropping it uncalled must count as calling it with no replies.
 pub type Answer = Box<dyn FnOnce(Vec<DraftReply>) + Send>;
 type Command = Box<dyn FnOnce(&mut Actor) + Send>;
 
+/// What the task owns. The actor is absent until its target's vocabulary has been read.
+#[derive(Default)]
+struct Shared {
+    actor: Mutex<Option<Actor>>,
+    /// The commands that have been sent and have not run yet.
+    queued: AtomicUsize,
+}
+
 #[derive(Clone)]
-pub struct Commands(mpsc::UnboundedSender<Command>);
+pub struct Commands {
+    sender: mpsc::UnboundedSender<Command>,
+    shared: Weak<Shared>,
+}
 
 impl Commands {
     pub fn send(&self, command: impl FnOnce(&mut Actor) + Send + 'static) {
+        self.shared.upgrade().map(|shared| shared.queued.fetch_add(1, Ordering::SeqCst));
         // After the thread's end there is no receiver, and dropping a command settles its promise.
-        drop(self.0.send(Box::new(command)));
+        drop(self.sender.send(Box::new(command)));
+    }
+
+    /// For a command that takes only microseconds: runs it at once, unless that would mean waiting or jumping the queue.
+    pub fn run_or_send(&self, command: impl FnOnce(&mut Actor) + Send + 'static) {
+        if let Some(shared) = self.shared.upgrade()
+            && let Ok(mut slot) = shared.actor.try_lock()
+            && let Some(actor) = slot.as_mut().filter(|_| shared.queued.load(Ordering::SeqCst) == 0)
+        {
+            actor.guarded(command);
+            return actor.guarded(Actor::act);
+        }
+        self.send(command);
     }
 }
 
@@ -50,9 +76,10 @@ struct Sequence {
     effort: Effort,
     /// Why the model is out of use until the next reset.
     fault: Option<String>,
-    /// These three bring it into a new engine: all that outlasts an answer, with the latest event for each side text.
+    /// These three bring it into a new engine: all that outlasts an answer, with its model and slot, and the latest
+    /// event for each side text and for its costs.
     config: Config,
-    model: Option<ModelId>,
+    model: (Option<ModelId>, Option<usize>),
     side_texts: HashMap<Discriminant<Event>, Event>,
     /// Whether it was in an engine that panicked, and has not been reset since.
     is_lost: bool,
@@ -65,7 +92,7 @@ pub struct Actor {
     restarts: u32,
     scope: Scope,
     /// For jobs to report on.
-    commands: mpsc::WeakUnboundedSender<Command>,
+    commands: (mpsc::WeakUnboundedSender<Command>, Weak<Shared>),
     sequences: HashMap<SequenceId, Sequence>,
     workers: HashMap<ModelId, (ModelTraits, Arc<Worker>)>,
     waiting: HashMap<Ticket, (Vec<Member>, Answer)>,
@@ -75,7 +102,9 @@ pub struct Actor {
 /// Starts the task. It ends with this thread's scope, or when all senders are dropped.
 pub fn spawn(target: impl FnOnce() -> Target + Send + 'static) -> Commands {
     let (sender, mut receiver) = mpsc::unbounded_channel::<Command>();
-    let (scope, commands) = (Scope::nested(), sender.downgrade());
+    let shared = Arc::<Shared>::default();
+    let handle = Commands { sender, shared: Arc::downgrade(&shared) };
+    let (scope, commands) = (Scope::nested(), (handle.sender.downgrade(), handle.shared.clone()));
     let (cancellation, tasks, target) = (scope.cancellation.clone(), scope.tasks.clone(), scope.spawn_blocking(target));
     let run = async move {
         let target = target.await.unwrap_or_else(|error| {
@@ -83,25 +112,26 @@ pub fn spawn(target: impl FnOnce() -> Target + Send + 'static) -> Commands {
             Target::default()
         });
         let (engine, (sequences, workers, waiting)) = (Engine::new(target.clone()), Default::default());
-        let mut actor =
-            Actor { engine, target, restarts: 0, scope, commands, sequences, workers, waiting, next_ticket: 0 };
-        while let Some(command) = receiver.recv().await {
-            actor.guarded(command);
+        *lock(&shared.actor) =
+            Some(Actor { engine, target, restarts: 0, scope, commands, sequences, workers, waiting, next_ticket: 0 });
+        while let Some(first) = receiver.recv().await {
+            let Some(actor) = &mut *lock(&shared.actor) else { return };
             // Calls come in bursts, and a job for the state between two of them would be wasted.
-            while let Ok(command) = receiver.try_recv() {
+            for command in std::iter::once(first).chain(std::iter::from_fn(|| receiver.try_recv().ok())) {
                 actor.guarded(command);
+                shared.queued.fetch_sub(1, Ordering::SeqCst);
             }
             actor.guarded(Actor::act);
         }
     };
     tasks.spawn_on(cancellation.run_until_cancelled_owned(run), RUNTIME.handle());
-    Commands(sender)
+    handle
 }
 
 impl Actor {
-    pub fn add_model(&mut self, id: ModelId, traits: ModelTraits, worker: Worker) {
+    pub fn add_model(&mut self, id: ModelId, traits: ModelTraits, worker: Arc<Worker>) {
         self.engine.add_model(id, traits);
-        self.workers.insert(id, (traits, Arc::new(worker)));
+        self.workers.insert(id, (traits, worker));
     }
 
     pub fn remove_model(&mut self, id: ModelId) {
@@ -130,9 +160,9 @@ impl Actor {
         self.engine.close(id);
     }
 
-    pub fn set_model(&mut self, id: SequenceId, model: Option<ModelId>) {
-        self.sequences.entry(id).and_modify(|it| (it.model, it.client.translation) = (model, Arc::default()));
-        self.engine.set_model(id, model);
+    pub fn set_model(&mut self, id: SequenceId, model: Option<ModelId>, slot: Option<usize>) {
+        self.sequences.entry(id).and_modify(|it| (it.model, it.client.translation) = ((model, slot), Arc::default()));
+        self.engine.set_model(id, model, slot);
     }
 
     pub fn set_sampling(&mut self, id: SequenceId, settings: Settings) {
@@ -149,13 +179,13 @@ impl Actor {
 
     pub fn tell(&mut self, id: SequenceId, event: Event) {
         let Some(sequence) = self.sequences.get_mut(&id) else { return };
-        if matches!(event, Event::Input(_) | Event::PredictedOutput(_)) {
+        if matches!(event, Event::Input(_) | Event::PredictedOutput(_) | Event::Costs(_)) {
             sequence.side_texts.insert(discriminant(&event), event.clone());
         }
         if matches!(event, Event::Reset { .. } | Event::ForgetHistory) {
             if std::mem::take(&mut sequence.is_lost) {
                 self.engine.open(id, sequence.config.clone());
-                self.engine.set_model(id, sequence.model);
+                self.engine.set_model(id, sequence.model.0, sequence.model.1);
                 sequence.side_texts.values().for_each(|text| self.engine.tell(id, text.clone()));
             }
             sequence.client.sampler = Arc::new(Mutex::new(DraftSampler::new(sequence.users_chain.clone())));
@@ -195,12 +225,15 @@ impl Actor {
         }
     }
 
-    fn reply(&mut self, member: &Member, Draft { candidates, padded, spare }: Draft) -> DraftReply {
+    fn reply(&mut self, member: &Member, draft: Draft) -> DraftReply {
+        let Draft { candidates, padded, keeps_shape, spare, is_last } = draft;
         let mut sequence = member.sequence.and_then(|id| self.sequences.get_mut(&id));
         let effort = sequence.as_mut().map(|sequence| std::mem::take(&mut sequence.effort)).unwrap_or_default();
         DraftReply {
             tokens: candidates.into_iter().map(Into::into).collect(),
             padded: padded as u32,
+            keeps_shape,
+            is_last,
             spare: spare as u32,
             drafting_ms: effort.ms,
             draft_model_tokens: effort.tokens as f64,
@@ -209,9 +242,10 @@ impl Actor {
     }
 
     fn start(&mut self, model: ModelId, job: Job) {
-        let (Some((_, worker)), Some(commands)) = (self.workers.get(&model).cloned(), self.commands.upgrade()) else {
+        let (Some((_, worker)), Some(sender)) = (self.workers.get(&model).cloned(), self.commands.0.upgrade()) else {
             return;
         };
+        let commands = Commands { sender, shared: self.commands.1.clone() };
         let (ids, restarts) = (job.sequences(), self.restarts);
         let clients: Vec<_> = ids.iter().map(|id| Some(self.sequences.get(id)?.client.clone())).collect();
         self.scope.spawn_blocking(move || {
@@ -219,7 +253,7 @@ impl Actor {
             let done = catch_unwind(AssertUnwindSafe(|| run(&worker, job, clients)))
                 .unwrap_or_else(|panic| Err(Error::Evaluation(text_of(&*panic))));
             let (outcome, faults) = done.unwrap_or_else(|error| (Outcome::Failed, vec![Some(error); count]));
-            Commands(commands).send(move |actor| {
+            commands.run_or_send(move |actor| {
                 if actor.restarts == restarts {
                     actor.finish(model, outcome, ids.into_iter().zip(faults));
                 }

@@ -1,41 +1,56 @@
-//! Where a draft model runs: in our llama.cpp, or on sequences of the host.
+//! Runs a draft model's batches, in a context of ours or in a borrowed one.
 
-use foretoken_core::Token;
+use std::sync::Arc;
+
 use foretoken_llama::sampling::Candidates;
 use foretoken_llama::{Error, Interrupt, Request, Result};
 
+use super::bridge::Bridge;
 use crate::draft_context::SharedContext;
+use crate::loan::{Loan, OpenLoan};
+use crate::runtime::lock;
 
-/// What a backend gives for one request.
-pub struct Rows {
-    pub candidates: Vec<Candidates>,
-    /// If it went on by itself, the tokens between the rows.
-    pub followed: Option<Vec<Token>>,
-}
-
-pub struct Served {
-    pub rows: Vec<Rows>,
-    /// The tokens that it evaluated, and in how many steps.
-    pub tokens: usize,
-    pub steps: usize,
-}
-
+/// Tests put faults in its place.
 pub trait Backend: Send + Sync {
-    fn evaluate(&self, requests: Vec<Request>, priority: u32, interrupt: Interrupt) -> Result<Served>;
+    /// Returns the candidates for each request, and the number of tokens that it evaluated.
+    fn evaluate(
+        &self,
+        requests: &[Request],
+        priority: u32,
+        interrupt: Interrupt,
+    ) -> Result<(Vec<Vec<Candidates>>, usize)>;
 }
 
-pub struct NativeBackend {
+pub struct ContextBackend {
     pub context: SharedContext,
     pub threads: u32,
+    /// For a borrowed context: its loan, and whom to ask when there is none.
+    pub lender: Option<(OpenLoan, Bridge)>,
 }
 
-impl Backend for NativeBackend {
-    fn evaluate(&self, requests: Vec<Request>, priority: u32, interrupt: Interrupt) -> Result<Served> {
+impl ContextBackend {
+    /// A round's jobs find the loan that was made for it. Only work in the background has to ask.
+    fn loan(&self) -> Result<Option<Arc<Loan>>> {
+        let Some((open, bridge)) = &self.lender else { return Ok(None) };
+        let mut loan = lock(open).clone();
+        while loan.is_none() {
+            loan = bridge.borrow()?;
+        }
+        Ok(loan)
+    }
+}
+
+impl Backend for ContextBackend {
+    fn evaluate(
+        &self,
+        requests: &[Request],
+        priority: u32,
+        interrupt: Interrupt,
+    ) -> Result<(Vec<Vec<Candidates>>, usize)> {
+        let _loan = self.loan()?;
         let mut slot = self.context.lock();
         let context = slot.as_mut().ok_or_else(|| Error::Evaluation("its sequence is disposed".into()))?;
         (context.priority, context.threads) = (priority, self.threads);
-        let (rows, tokens) = context.evaluate(&requests, interrupt)?;
-        let rows = rows.into_iter().map(|candidates| Rows { candidates, followed: None }).collect();
-        Ok(Served { rows, tokens, steps: 1 })
+        context.evaluate(requests, interrupt)
     }
 }

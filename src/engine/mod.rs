@@ -1,4 +1,4 @@
-//! The engine of one context. Each method only enqueues a command for the [`actor`], which owns the engine and
+//! The engine of one context. Each method is a command for the [`actor`], which owns the engine and
 //! gives its jobs to a [`worker`]; that asks JavaScript what it must over the [`bridge`].
 
 mod actor;
@@ -7,11 +7,11 @@ pub mod bridge;
 pub mod types;
 mod worker;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 
 use actor::{Commands, SequenceSetup};
-use backend::{Backend, NativeBackend};
+use backend::ContextBackend;
 use bridge::{Bridge, Listener};
 use foretoken_core::proposer::{KINDS, Ranked, draft_model};
 use foretoken_core::vocabulary::{Fit, Mapping};
@@ -24,11 +24,12 @@ use types::{DraftReply, EngineConfig, ModelInfo, PassMember, Sampling, TargetInf
 use worker::Worker;
 
 use crate::chain::NativeChain;
+use crate::costs::{BatchTimes, MeasuredCosts};
 use crate::draft_context::NativeDraftContext;
-use crate::error::Error;
+use crate::error::{Error, cancelled, coded};
 use crate::memory::NativeMemory;
 use crate::promise::{Settler, in_background};
-use crate::runtime::Scope;
+use crate::runtime::{Scope, lock};
 use crate::token_texts::TokenTexts;
 
 /// For sequences and models alike.
@@ -57,33 +58,25 @@ impl NativeEngine {
         Self { commands, target }
     }
 
-    /// The model runs in a context of ours, or has these texts and runs through `listener`. Rejects if its tokens cannot become the target's.
+    /// A borrowed context comes with its model's texts, and `listener` lends it. Rejects if its tokens cannot become the target's.
     #[napi(
-        ts_args_type = "info: ModelInfo, model: NativeDraftContext | TokenTexts, listener: (question: Question, responder: Responder) => void",
+        ts_args_type = "info: ModelInfo, context: NativeDraftContext, texts: TokenTexts | undefined, listener: (question: Question, responder: Responder) => void",
         ts_return_type = "Promise<NativeModel>"
     )]
     pub fn add_model<'env>(
         &self,
         env: &'env Env,
         info: ModelInfo,
-        model: Either<&NativeDraftContext, &TokenTexts>,
+        context: &NativeDraftContext,
+        texts: Option<&TokenTexts>,
         listener: Listener,
     ) -> napi::Result<Object<'env>> {
-        let model = match model {
-            Either::A(it) => Either::A(it.context.clone()),
-            Either::B(texts) => {
-                Either::B((texts.clone(), Bridge { listener, cancellation: Scope::nested().cancellation }))
-            }
-        };
         let (target, target_texts) = self.target.clone().ok_or(napi::Error::from_reason("It has no target."))?;
-        let (commands, is_remote) = (self.commands.clone(), matches!(model, Either::B(_)));
+        let (commands, texts, cancellation) = (self.commands.clone(), texts.cloned(), Scope::nested().cancellation);
+        let lender = texts.is_some().then(|| (context.loan.clone(), Bridge { listener, cancellation }));
+        let backend = ContextBackend { context: context.context.clone(), threads: info.placement.threads, lender };
         in_background(env, move || {
-            let (vocabulary, backend): (_, Box<dyn Backend>) = match model {
-                Either::A(context) => {
-                    (context.vocabulary()?, Box::new(NativeBackend { context, threads: info.placement.threads }))
-                }
-                Either::B((texts, bridge)) => (texts.vocabulary(), Box::new(bridge)),
-            };
+            let vocabulary = texts.map_or_else(|| backend.context.vocabulary(), |texts| Ok(texts.vocabulary()))?;
             let mapping = Mapping::between(target_texts.vocabulary(), vocabulary).map_err(|model| {
                 let message = format!(
                     "The draft model has another vocabulary than the target, and the {model}'s tokens cannot be read as text. Use a draft model of the target's family."
@@ -91,10 +84,11 @@ impl NativeEngine {
                 Error::new("ERR_VOCABULARY_MISMATCH", message)
             })?;
             let (id, fit) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), mapping.fit);
-            let traits = info.traits(&target, fit, is_remote);
-            let worker = Worker { backend, mapping: Arc::new(mapping), capacity: info.capacity as usize };
+            let (traits, capacity) = (info.traits(&target, fit), info.capacity as usize);
+            let worker = Arc::new(Worker { backend: Box::new(backend), mapping: Arc::new(mapping), capacity });
+            let (weak, batch_size) = (Arc::downgrade(&worker), traits.batch_size);
             commands.send(move |actor| actor.add_model(id, traits, worker));
-            Ok(NativeModel { commands, id, fit })
+            Ok(NativeModel { commands, id, fit, worker: weak, batch_size })
         })
     }
 
@@ -126,30 +120,45 @@ impl NativeEngine {
         NativeSequence { commands: self.commands.clone(), cancellation, id }
     }
 
-    /// Has a reply for each member, or none at all when the thread ends.
-    #[napi(ts_return_type = "Promise<DraftReply[]>")]
-    pub fn predict<'env>(&self, env: &'env Env, members: Vec<PassMember>) -> napi::Result<Object<'env>> {
-        let (mut settler, promise) = Settler::<Vec<DraftReply>>::new(env, || Ok(Vec::new()))?;
-        let members = members.into_iter().map(Into::into).collect();
-        self.commands.send(|actor| actor.predict(members, Box::new(move |replies| settler.settle(Ok(replies)))));
-        Ok(promise)
+    /// Has a reply for each member, or none at all when the thread ends. It is a promise only if they are not ready.
+    #[napi(ts_return_type = "DraftReply[] | Promise<DraftReply[]>")]
+    pub fn predict<'env>(
+        &self,
+        env: &'env Env,
+        members: Vec<PassMember>,
+    ) -> napi::Result<Either<Vec<DraftReply>, Object<'env>>> {
+        // The replies or the promise, whichever is there first.
+        let meeting = Arc::<Mutex<(Option<Vec<DraftReply>>, Option<Settler<Vec<DraftReply>>>)>>::default();
+        let (members, theirs) = (members.into_iter().map(Into::into).collect(), meeting.clone());
+        let answer = move |replies| match &mut *lock(&theirs) {
+            (_, Some(settler)) => settler.settle(Ok(replies)),
+            (early, None) => *early = Some(replies),
+        };
+        self.commands.run_or_send(|actor| actor.predict(members, Box::new(answer)));
+        let mut meeting = lock(&meeting);
+        if let Some(replies) = meeting.0.take() {
+            return Ok(Either::A(replies));
+        }
+        let (settler, promise) = Settler::new(env, || Ok(Vec::new()))?;
+        meeting.1 = Some(settler);
+        Ok(Either::B(promise))
     }
 
     /// Each member is a lane and its number of tokens.
     #[napi]
     pub fn verified(&self, members: Vec<(u32, u32)>, ms: f64) {
         let members = members.into_iter().map(|(lane, size)| (lane, size as usize)).collect();
-        self.commands.send(move |actor| actor.engine.verified(members, ms));
+        self.commands.run_or_send(move |actor| actor.engine.verified(members, ms));
     }
 
     #[napi]
     pub fn checkpointed(&self, ms: f64) {
-        self.commands.send(move |actor| actor.engine.checkpointed(ms));
+        self.commands.run_or_send(move |actor| actor.engine.checkpointed(ms));
     }
 
     #[napi]
     pub fn rolled_back(&self, ms: f64) {
-        self.commands.send(move |actor| actor.engine.rolled_back(ms));
+        self.commands.run_or_send(move |actor| actor.engine.rolled_back(ms));
     }
 }
 
@@ -159,6 +168,8 @@ pub struct NativeModel {
     commands: Commands,
     id: u32,
     fit: Fit,
+    worker: Weak<Worker>,
+    batch_size: usize,
 }
 
 #[napi]
@@ -166,6 +177,16 @@ impl NativeModel {
     #[napi(getter, ts_return_type = "'same' | 'near' | 'text'")]
     pub fn fit(&self) -> String {
         format!("{:?}", self.fit).to_lowercase()
+    }
+
+    /// Times its batches in this slot, and leaves that empty.
+    #[napi(ts_return_type = "Promise<BatchTimes>")]
+    pub fn survey<'env>(&self, env: &'env Env, slot: u32) -> napi::Result<Object<'env>> {
+        let (worker, largest, cancellation) = (self.worker.clone(), self.batch_size, Scope::nested().cancellation);
+        in_background(env, move || {
+            let survey = worker.upgrade().ok_or_else(cancelled)?.survey(slot as usize, largest, &cancellation);
+            Ok(BatchTimes::from(&survey.map_err(coded)?))
+        })
     }
 
     /// Takes it out of the engine, and frees the tables between its tokens and the target's.
@@ -200,22 +221,28 @@ impl NativeSequence {
         self.commands.send(move |actor| actor.engine.expect_model(id));
     }
 
+    /// Without a slot, it gets the model's least used one.
     #[napi]
-    pub fn set_model(&self, model: Option<&NativeModel>) {
-        let (id, model) = (self.id, model.map(|model| model.id));
-        self.commands.send(move |actor| actor.set_model(id, model));
+    pub fn set_model(&self, model: Option<&NativeModel>, slot: Option<u32>) {
+        let (id, model, slot) = (self.id, model.map(|model| model.id), slot.map(|slot| slot as usize));
+        self.commands.send(move |actor| actor.set_model(id, model, slot));
+    }
+
+    #[napi]
+    pub fn set_costs(&self, costs: MeasuredCosts) {
+        self.tell(Event::Costs(costs.into()));
     }
 
     #[napi]
     pub fn set_sampling(&self, sampling: Sampling) {
         let id = self.id;
-        self.commands.send(move |actor| actor.set_sampling(id, sampling.into()));
+        self.commands.run_or_send(move |actor| actor.set_sampling(id, sampling.into()));
     }
 
     #[napi]
     pub fn set_priority(&self, priority: u32) {
         let id = self.id;
-        self.commands.send(move |actor| actor.set_priority(id, priority));
+        self.commands.run_or_send(move |actor| actor.set_priority(id, priority));
     }
 
     #[napi]
@@ -269,8 +296,11 @@ impl NativeSequence {
     }
 
     fn tell(&self, event: Event) {
-        let id = self.id;
-        self.commands.send(move |actor| actor.tell(id, event));
+        let is_quick = matches!(&event, Event::Push(tokens) if tokens.len() == 1)
+            || matches!(event, Event::Candidates(_) | Event::Stop { .. });
+        let (id, commands) = (self.id, &self.commands);
+        let tell = move |actor: &mut actor::Actor| actor.tell(id, event);
+        if is_quick { commands.run_or_send(tell) } else { commands.send(tell) }
     }
 }
 

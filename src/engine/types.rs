@@ -12,6 +12,7 @@ pub struct EngineConfig {
     pub min_tokens: u32,
     pub max_tokens: u32,
     pub min_confidence: f64,
+    pub fills_with_doubtful: Option<bool>,
     pub retrieves: bool,
     /// Limits retrieval to matches of this length within the current state.
     pub ngram_size: Option<u32>,
@@ -23,6 +24,7 @@ impl From<EngineConfig> for Config {
             min_tokens: config.min_tokens as usize,
             max_tokens: config.max_tokens as usize,
             min_confidence: config.min_confidence,
+            fills_with_doubtful: config.fills_with_doubtful.unwrap_or(false),
             retrieval: match config.ngram_size {
                 _ if !config.retrieves => Retrieval::Off,
                 Some(size) => Retrieval::Ngram(size as usize),
@@ -81,7 +83,7 @@ pub struct ModelInfo {
 }
 
 impl ModelInfo {
-    pub(super) fn traits(&self, target: &TargetInfo, fit: Fit, is_remote: bool) -> ModelTraits {
+    pub(super) fn traits(&self, target: &TargetInfo, fit: Fit) -> ModelTraits {
         let (own, targets) = (Placement::from(&self.placement), Placement::from(&target.placement));
         let traits = ModelTraits {
             slots: self.slots as usize,
@@ -91,18 +93,29 @@ impl ModelInfo {
             own_compute: own.runs_beside(&targets, target.cores as usize),
             device: own.device(),
             can_shift: self.can_shift,
-            is_remote,
             is_private: self.is_private,
         };
         traits.through(fit)
     }
 }
 
-#[napi(discriminant = "kind", object_to_js = false)]
+#[napi(discriminant = "kind")]
 pub enum PassDemand {
     Everything {},
     Loop { room: u32, usable: u32 },
+    HostLoop { room: u32 },
     Prompt { size: u32, unread: u32 },
+}
+
+impl From<Demand> for PassDemand {
+    fn from(demand: Demand) -> Self {
+        match demand {
+            Demand::Everything => Self::Everything {},
+            Demand::Loop { room, usable } => Self::Loop { room: room as u32, usable: usable as u32 },
+            Demand::HostLoop { room } => Self::HostLoop { room: room as u32 },
+            Demand::Prompt { size, unread } => Self::Prompt { size: size as u32, unread: unread as u32 },
+        }
+    }
 }
 
 #[napi(object, object_to_js = false)]
@@ -117,6 +130,7 @@ impl From<PassMember> for Member {
         let demand = match demand {
             PassDemand::Everything {} => Demand::Everything,
             PassDemand::Loop { room, usable } => Demand::Loop { room: room as usize, usable: usable as usize },
+            PassDemand::HostLoop { room } => Demand::HostLoop { room: room as usize },
             PassDemand::Prompt { size, unread } => Demand::Prompt { size: size as usize, unread: unread as usize },
         };
         Self { sequence, lane, demand }
@@ -183,8 +197,12 @@ impl From<Candidate> for DraftedToken {
 #[napi(object, object_from_js = false)]
 pub struct DraftReply {
     pub tokens: Vec<DraftedToken>,
-    /// The length to fill the draft up to, so that it does not split a batch.
+    /// The length to fill the draft up to, so that it neither splits a batch nor changes its size.
     pub padded: u32,
+    /// Whether the tokens that fill it up need outputs too.
+    pub keeps_shape: bool,
+    /// Whether the rest of the answer gets no drafts.
+    pub is_last: bool,
     /// How many more tokens the pass could take for little.
     pub spare: u32,
     /// The draft model's work since the sequence's latest reply.

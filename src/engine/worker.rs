@@ -2,16 +2,18 @@
 //! the target's tokens, and through each sequence's sampler.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use foretoken_core::estimate::Survey;
 use foretoken_core::vocabulary::{Fit, Mapping, Row, Translated, Translation};
 use foretoken_core::{Effort, Evaluation, Guess, Reply, Token};
 use foretoken_llama::sampling::{Candidates, DraftSampler, Outside, Settings};
 use foretoken_llama::{Request, Result};
 use tokio_util::sync::CancellationToken;
 
-use super::backend::{Backend, Rows};
+use super::backend::Backend;
+use crate::runtime::lock;
 
 /// The user's say in a job.
 pub trait Host: Outside + Send + Sync {
@@ -41,24 +43,40 @@ pub struct Worker {
 impl Worker {
     pub fn evaluate(&self, work: Vec<(Evaluation, Option<Client>)>) -> Result<(Vec<Result<Reply>>, Effort)> {
         let start = Instant::now();
-        let requests = work.iter().map(|(job, client)| self.request(job, client.as_ref())).collect();
+        let requests: Vec<_> = work.iter().map(|(job, client)| self.request(job, client.as_ref())).collect();
         let clients = || work.iter().filter_map(|(_, client)| client.as_ref());
         let priority = clients().map(|client| client.priority).max().unwrap_or(0);
-        let served =
-            self.backend.evaluate(requests, priority, &|| clients().all(|it| it.cancellation.is_cancelled()))?;
-        let replies = work.into_iter().zip(served.rows).map(|((job, client), rows)| match client {
+        let (rows, tokens) =
+            self.backend.evaluate(&requests, priority, &|| clients().all(|it| it.cancellation.is_cancelled()))?;
+        let replies = work.into_iter().zip(rows).map(|((job, client), rows)| match client {
             Some(client) if job.outputs > 0 => self.reply(job, &client, rows),
             _ => Ok(Reply::default()),
         });
         let replies = replies.collect();
-        Ok((replies, Effort { tokens: served.tokens, steps: served.steps, ms: start.elapsed().as_secs_f64() * 1e3 }))
+        Ok((replies, Effort { tokens, ms: start.elapsed().as_secs_f64() * 1e3 }))
+    }
+
+    /// Times batches of up to `largest` made-up tokens in this slot, and leaves it empty.
+    pub fn survey(&self, slot: usize, largest: usize, cancellation: &CancellationToken) -> Result<Survey> {
+        let evaluate = |size: usize| {
+            let (tokens, erased) = ((0..size as Token).collect(), std::iter::once(0..usize::MAX).collect());
+            let request = Request { slot, tokens, real: size, outputs: size.min(1), erased, ..Request::default() };
+            self.backend.evaluate(&[request], 0, &|| cancellation.is_cancelled())
+        };
+        let mut survey = Survey::of_draft(largest.min(self.capacity));
+        while let Some(size) = survey.next_size() {
+            let start = Instant::now();
+            evaluate(size)?;
+            survey.record(start.elapsed().as_secs_f64() * 1e3);
+        }
+        evaluate(0).map(|_| survey)
     }
 
     fn request(&self, job: &Evaluation, client: Option<&Client>) -> Request {
         let Some(client) = client else { return Request { slot: job.slot, ..Request::default() } };
         let mut sampler = lock(&client.sampler);
         sampler.configure(client.settings.clone());
-        let common = Request { slot: job.slot, needs_all_logits: sampler.needs_all_logits(), ..Request::default() };
+        let common = Request { slot: job.slot, batch_size: job.batch_size, ..Request::default() };
         if self.mapping.fit != Fit::Text {
             return Request {
                 tokens: job.tokens.iter().map(|&token| self.mapping.to_draft(token)).collect(),
@@ -66,25 +84,18 @@ impl Worker {
                 real: job.real,
                 outputs: job.outputs,
                 erased: job.erased.clone(),
-                follow: job.follow.filter(|_| sampler.is_predictable()),
-                favoured: sampler.favoured().map(|token| self.mapping.to_draft(token)).collect(),
+                needs_all_logits: sampler.needs_all_logits(),
+                adjusted: sampler.adjusted(job).into_iter().map(|token| self.mapping.to_draft(token)).collect(),
                 ..common
             };
         }
         let mut translation = lock(&client.translation);
         let translation = translation.get_or_insert_with(|| Translation::new(self.mapping.clone()));
         let Evaluation { tokens, real, outputs, erased, .. } = translation.evaluation(job, self.capacity);
-        Request { tokens, real, outputs, erased, slot: job.slot, ..Request::default() }
+        Request { tokens, real, outputs, erased, batch_size: job.batch_size.filter(|_| outputs == 1), ..common }
     }
 
-    fn reply(&self, mut job: Evaluation, client: &Client, Rows { mut candidates, followed }: Rows) -> Result<Reply> {
-        let followed =
-            followed.map(|tokens| Vec::from_iter(tokens.into_iter().map_while(|it| self.mapping.to_target(it))));
-        if let Some(followed) = &followed {
-            job.answer.splice(job.answer.len() + 1 - job.outputs.., followed.iter().copied());
-            job.outputs = followed.len() + 1;
-            candidates.truncate(job.outputs);
-        }
+    fn reply(&self, job: Evaluation, client: &Client, mut candidates: Vec<Candidates>) -> Result<Reply> {
         let is_padding = |(token, _): (Token, f32)| token as usize >= self.mapping.usable_tokens();
         let mut grown = None;
         if let Some(translation) = &*lock(&client.translation) {
@@ -107,11 +118,6 @@ impl Worker {
         let grown = grown.filter(|_| guesses.len() + 1 == job.outputs);
         guesses
             .extend(grown.map(|(token, probability)| Guess { replaces_last: true, ..Guess::new(token, probability) }));
-        Ok(Reply { guesses, followed })
+        Ok(guesses)
     }
-}
-
-/// After a panic the sequence is reset, which replaces what these hold.
-fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -13,13 +13,22 @@ pub struct Config {
     pub max_tokens: usize,
     /// A draft ends before a guess that the model itself gives a lower probability.
     pub min_confidence: f64,
+    /// Whether such guesses may still fill up a pass that has to keep its size.
+    pub fills_with_doubtful: bool,
     pub retrieval: Retrieval,
     pub memory: Option<Memory>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { min_tokens: 0, max_tokens: 31, min_confidence: 0.0, retrieval: Retrieval::Longest, memory: None }
+        Self {
+            min_tokens: 0,
+            max_tokens: 31,
+            min_confidence: 0.0,
+            fills_with_doubtful: false,
+            retrieval: Retrieval::Longest,
+            memory: None,
+        }
     }
 }
 
@@ -100,17 +109,15 @@ pub struct ModelTraits {
     pub device: Device,
     /// Whether it can cut tokens out of a cache without reading the rest again.
     pub can_shift: bool,
-    /// Whether a job is a costly round trip, so that a draft should be one job.
-    pub is_remote: bool,
     /// Whether its caches are ours to empty when a sequence ends, and not the user's.
     pub is_private: bool,
 }
 
 impl ModelTraits {
-    /// The same in the target's tokens. Another tokenizer may need more tokens for a text, and is asked step by step.
+    /// The same in the target's tokens. Another tokenizer may need more tokens for a text.
     pub fn through(self, fit: Fit) -> Self {
         match fit {
-            Fit::Text => Self { capacity: (self.capacity * 3 / 4).max(2), can_shift: false, is_remote: false, ..self },
+            Fit::Text => Self { capacity: (self.capacity * 3 / 4).max(2), can_shift: false, ..self },
             Fit::Same | Fit::Near => self,
         }
     }
@@ -126,7 +133,6 @@ impl Default for ModelTraits {
             own_compute: false,
             device: Device::Cpu,
             can_shift: true,
-            is_remote: false,
             is_private: true,
         }
     }
@@ -139,6 +145,8 @@ pub enum Demand {
     Everything,
     /// A loop that takes at most `room` tokens and can accept the first `usable` of them.
     Loop { room: usize, usable: usize },
+    /// node-llama-cpp's own loop, which takes at most `room` tokens, accepts one of them, and cannot fill a pass up.
+    HostLoop { room: usize },
     /// No draft: the target reads `size` tokens of the prompt, and `unread` more after this pass. The draft model
     /// keeps up with it if that pays.
     Prompt { size: usize, unread: usize },

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::models::{Model, Models};
-use crate::proposer::draft_model::{Purpose, Seat};
+use crate::proposer::draft_model::Seat;
 use crate::scheduler::{Budget, Draft, Member, Progress, Round, Scheduled, batches_of, work_ahead};
 use crate::sequence::{Event, Sequence};
 use crate::{Config, Demand, Evaluation, Job, ModelId, ModelTraits, Outcome, SequenceId, Target};
@@ -38,7 +38,7 @@ impl Engine {
     pub fn remove_model(&mut self, id: ModelId) {
         let users = self.sequences.iter().filter(|(_, scheduled)| scheduled.sequence.model() == Some(id));
         for sequence in users.map(|(&sequence, _)| sequence).collect::<Vec<_>>() {
-            self.set_model(sequence, None);
+            self.set_model(sequence, None, None);
         }
         self.models.drafts.remove(&id);
     }
@@ -49,7 +49,7 @@ impl Engine {
     }
 
     pub fn close(&mut self, id: SequenceId) {
-        self.set_model(id, None);
+        self.set_model(id, None, None);
         self.sequences.remove(&id);
     }
 
@@ -58,16 +58,13 @@ impl Engine {
         self.sequences.entry(id).and_modify(|scheduled| scheduled.sequence.awaits_model = true);
     }
 
-    /// Gives the sequence the model's least used slot, or takes its model away.
-    pub fn set_model(&mut self, id: SequenceId, model: Option<ModelId>) {
+    /// Gives the sequence this slot of the model or else the least used one, or takes its model away.
+    pub fn set_model(&mut self, id: SequenceId, model: Option<ModelId>, slot: Option<usize>) {
         let seats = || self.sequences.values().filter_map(|it| Some(it.sequence.drafter.as_ref()?.seat));
         let seat = model.and_then(|model| {
             let users = |&slot: &usize| seats().filter(|seat| (seat.model, seat.slot) == (model, slot)).count();
-            Some(Seat {
-                model,
-                sequence: id,
-                slot: (0..self.models.drafts.get(&model)?.traits.slots).min_by_key(users)?,
-            })
+            let least_used = (0..self.models.drafts.get(&model)?.traits.slots).min_by_key(users)?;
+            Some(Seat { model, sequence: id, slot: slot.unwrap_or(least_used) })
         });
         let Some(Scheduled { sequence, budget }) = self.sequences.get_mut(&id) else { return };
         sequence.hand_back(&mut self.models);
@@ -128,18 +125,16 @@ impl Engine {
             Outcome::Shifted { ranges } => (vec![Some(Default::default())].into_iter(), Some(ranges), None),
             Outcome::Failed => (Vec::new().into_iter(), None, None),
         };
-        let mut is_step = false;
         for sequence in model.running.take().unwrap_or_default() {
             let reply = replies.next().flatten();
             let Some(Scheduled { sequence, .. }) = self.sequences.get_mut(&sequence) else { continue };
             let Some(drafter) = sequence.drafter.as_mut().filter(|drafter| drafter.seat.model == id) else { continue };
-            is_step |= drafter.running.as_ref().is_some_and(|it| matches!(it.purpose, Purpose::Step { .. }));
             if let Some(ranges) = ranges.clone().filter(|_| drafter.running.as_ref().is_some_and(|it| !it.is_stale)) {
                 drafter.shift(ranges);
             }
             sequence.finish(reply);
         }
-        effort.into_iter().for_each(|effort| model.costs.observe(effort, is_step));
+        effort.into_iter().for_each(|effort| model.costs.observe(effort));
     }
 
     /// The next thing to do. Call it after every event until it returns nothing.

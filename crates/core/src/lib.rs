@@ -3,7 +3,8 @@
 //!
 //! A round goes like this:
 //!
-//! 1. The target asks for the drafts of its next pass ([`Engine::predict`]).
+//! 1. [`Gathering`] says which sequences share the target's next pass, and the target asks for their drafts
+//!    ([`Engine::predict`]).
 //! 2. Each sequence's [`proposer`]s hint at the next tokens from text that they know, and the draft model guesses
 //!    them, one [`Job`] at a time.
 //! 3. The [`estimate`]s turn hints and guesses into probabilities. The scheduler weighs those against the costs that
@@ -38,8 +39,8 @@ pub use config::{Config, Demand, Device, ModelTraits, Retrieval, Target};
 pub use engine::{Action, Engine, Ticket};
 pub use memory::Memory;
 pub use placement::Placement;
-pub use proposer::draft_model::{Effort, Evaluation, Follow, Guess, Job, Outcome, Reply};
-pub use scheduler::{Draft, Member, batches_of};
+pub use proposer::draft_model::{Effort, Evaluation, Guess, Job, Outcome, Reply};
+pub use scheduler::{Draft, Gathering, Member, Next, Work, batches_of};
 pub use sequence::Event;
 
 /// A token id.

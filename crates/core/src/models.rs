@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::estimate::{AnswerLengths, Costs, Experience, Pace, PassCosts, StepCosts};
+use crate::estimate::{AnswerLengths, CostTable, Costs, Experience, Pace, PassCosts, Source, StepCosts};
 use crate::{ModelId, ModelTraits, SequenceId, Target};
 
 pub struct Model {
     pub traits: ModelTraits,
     pub costs: StepCosts,
-    fixed_costs: StepCosts,
     pub experience: Experience,
     /// The sequences of the job that is out, if one is.
     pub running: Option<Vec<SequenceId>>,
@@ -19,15 +18,13 @@ pub struct Model {
 impl Model {
     pub fn new(traits: ModelTraits) -> Self {
         let (experience, running, abandoned) = Default::default();
-        let (costs, fixed_costs) = (StepCosts::new(&traits), StepCosts::fixed(&traits));
-        Self { traits, costs, fixed_costs, experience, running, abandoned }
+        Self { traits, costs: StepCosts::new(&traits), experience, running, abandoned }
     }
 }
 
 pub struct Models {
     pub target: Target,
     pub passes: PassCosts,
-    fixed_passes: PassCosts,
     pub drafts: BTreeMap<ModelId, Model>,
     /// That of answers without a draft model.
     experience: Experience,
@@ -39,26 +36,32 @@ pub struct Models {
 impl Models {
     pub fn new(target: Target) -> Self {
         let (drafts, experience, shared_pace, lengths) = Default::default();
-        let (passes, fixed_passes) = (PassCosts::new(&target), PassCosts::fixed(&target));
-        Self { target, passes, fixed_passes, drafts, experience, shared_pace, lengths }
+        Self { passes: PassCosts::new(&target), target, drafts, experience, shared_pace, lengths }
     }
 
     pub fn experience(&mut self, model: Option<ModelId>) -> &mut Experience {
         model.and_then(|model| self.drafts.get_mut(&model)).map_or(&mut self.experience, |model| &mut model.experience)
     }
 
-    /// `is_fixed` leaves all timings out.
-    pub fn costs(&self, model: Option<ModelId>, width: usize, is_fixed: bool) -> Costs<'_> {
-        let model = model.and_then(|model| self.drafts.get(&model));
-        let model = model.map(|model| if is_fixed { &model.fixed_costs } else { &model.costs });
-        Costs { target: if is_fixed { &self.fixed_passes } else { &self.passes }, model, width }
+    /// The costs for `width` sequences with this model. The table counts if the plan must be repeatable, and where a
+    /// change of shape is dear: there, a timing says more about the batches before it than about its size.
+    pub fn costs<'a>(
+        &'a self,
+        table: Option<&'a CostTable>,
+        model: Option<ModelId>,
+        width: usize,
+        is_repeatable: bool,
+    ) -> Costs<'a> {
+        let table = table.filter(|table| is_repeatable || table.is_change_dear());
+        let model = model.and_then(|model| self.drafts.get(&model)).map(|model| &model.costs);
+        Costs {
+            source: table.map_or(Source::Learned { target: &self.passes, model }, Source::Table),
+            width,
+            is_interleaved: false,
+        }
     }
 
     pub fn is_busy(&self, model: ModelId) -> bool {
         self.drafts.get(&model).is_some_and(|model| model.running.is_some())
-    }
-
-    pub fn clearly_loses(&self, model: ModelId) -> bool {
-        self.drafts.get(&model).is_some_and(|model| model.costs.fastest.loses_to(&self.passes.fastest))
     }
 }

@@ -1,8 +1,9 @@
 //! One sequence: its tokens, and what its proposers and its draft model make of them.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use crate::estimate::Experience;
+use crate::estimate::{CostTable, Experience};
 use crate::models::Models;
 use crate::proposer::draft_model::{self, Drafter, Purpose, Seat, Step};
 use crate::proposer::{Hints, Proposers, Ranked};
@@ -18,8 +19,8 @@ const NEGLIGIBLE: f64 = 0.01;
 pub enum Event {
     /// Replaces the state, of which the target has evaluated `cached` tokens. Calls that are waiting get no draft.
     ///
-    /// The drafts of a repeatable answer follow from its tokens alone: not from timings, nor from earlier requests.
-    /// That is for a target whose rounding depends on the drafts.
+    /// The drafts of a repeatable answer follow from its tokens and the table of costs alone: not from its own timings,
+    /// nor from earlier requests. That is for a target whose rounding depends on the drafts, and needs a table.
     Reset {
         tokens: Vec<Token>,
         cached: usize,
@@ -36,6 +37,8 @@ pub enum Event {
     End {
         length: usize,
     },
+    /// What the target and this sequence's draft model cost. It comes before a reset.
+    Costs(CostTable),
     /// Replaces a text to look up in beside the state, such as the user's message.
     Input(Vec<Token>),
     PredictedOutput(Vec<Token>),
@@ -63,6 +66,7 @@ pub struct Sequence {
     proposers: Proposers,
     pub experience: Experience,
     pub drafter: Option<Drafter>,
+    pub table: Option<Arc<CostTable>>,
     /// The latest real tokens, each with the hints that there were for it.
     pub recent: VecDeque<(Hints, Token)>,
     /// The tokens of the latest draft that no real token has judged yet.
@@ -86,13 +90,15 @@ pub struct Answer {
     /// Whether the model rests until its path is used up or refuted.
     pub is_held: bool,
     pub has_failed: bool,
+    /// Whether the model cannot pay on the loop that checks its drafts.
+    pub is_left_out: bool,
 }
 
 impl Sequence {
     pub fn new(config: Config, models: &mut Models) -> Self {
-        let (state, drafter, recent, unjudged, awaits_model, answer) = Default::default();
+        let (state, drafter, table, recent, unjudged, awaits_model, answer) = Default::default();
         let (proposers, experience) = (Proposers::new(&config, &models.target), models.experience(None).clone());
-        Self { config, state, proposers, experience, drafter, recent, unjudged, awaits_model, answer }
+        Self { config, state, proposers, experience, drafter, table, recent, unjudged, awaits_model, answer }
     }
 
     pub fn model(&self) -> Option<ModelId> {
@@ -115,8 +121,8 @@ impl Sequence {
         match event {
             Event::Reset { tokens, cached, is_repeatable } => {
                 self.reset(tokens, models);
-                (self.answer.cached, self.answer.is_repeatable) = (cached, is_repeatable);
-                if is_repeatable {
+                (self.answer.cached, self.answer.is_repeatable) = (cached, is_repeatable && self.table.is_some());
+                if self.answer.is_repeatable {
                     self.forget_past();
                     self.apply(Event::Input(Vec::new()), models);
                 }
@@ -131,6 +137,7 @@ impl Sequence {
                 models.lengths.observe(length);
                 self.hand_back(models);
             }
+            Event::Costs(table) => self.table = table.is_sound().then(|| Arc::new(table)),
             Event::Input(tokens) => self.proposers.each().for_each(|it| it.set_input(&tokens, &self.state)),
             Event::PredictedOutput(tokens) => self.proposers.each().for_each(|it| it.set_predicted_output(&tokens)),
             Event::Candidates(ranked) => self.proposers.each().for_each(|it| it.hear_candidates(&ranked)),
@@ -158,7 +165,7 @@ impl Sequence {
     pub fn finish(&mut self, reply: Option<Reply>) {
         let Some(drafter) = &mut self.drafter else { return };
         let Some(running) = drafter.running.take() else { return };
-        let Some(Reply { guesses, followed }) = reply else {
+        let Some(guesses) = reply else {
             drafter.lose_cache();
             self.answer.has_failed = true;
             return;
@@ -166,9 +173,8 @@ impl Sequence {
         match running.purpose {
             _ if running.is_stale => {}
             Purpose::Step { hinted } => {
-                followed.iter().for_each(|followed| drafter.has_followed(&hinted, followed));
                 self.experience.pace.observe_step(running.is_double);
-                self.extend_path(&followed.unwrap_or(hinted), &guesses);
+                self.extend_path(&hinted, &guesses);
             }
             Purpose::Probe => {
                 for ((hints, actual), guess) in self.recent.iter().zip(guesses) {
@@ -180,12 +186,12 @@ impl Sequence {
     }
 
     /// Lays out up to `longest` candidates. Beyond the first `owed`, it ends where hints become hopeless.
-    pub fn line(&self, target: &Target, longest: usize, owed: usize) -> Line {
+    pub fn line(&self, target: &Target, longest: usize, owed: usize, min_confidence: f64) -> Line {
         let acceptance = &self.experience.acceptance;
         let (mut candidates, mut walk, mut reach) = (Vec::new(), self.proposers.walk(), 1.0);
         for &Step { token, guess } in self.drafter.iter().flat_map(|drafter| &drafter.path).take(longest) {
             let best = acceptance.best(&walk.hints, guess);
-            let is_doubted = best.source == draft_model::NAME && guess.confidence < self.config.min_confidence;
+            let is_doubted = best.source == draft_model::NAME && guess.confidence < min_confidence;
             if is_doubted || !target.can_verify(token) {
                 return Line { known: candidates.len(), candidates, is_open: false };
             }
@@ -228,6 +234,7 @@ impl Sequence {
         } else {
             self.experience.clone_from(models.experience(self.model()));
             self.experience.acceptance.trust.begin_answer();
+            self.experience.pace.begin_answer();
         }
     }
 
@@ -244,6 +251,7 @@ impl Sequence {
             acceptance.observe_guess(&hints, guess, token);
         }
         acceptance.observe_hints(&hints, token);
+        self.experience.pace.observe_token();
         if self.recent.len() == PROBE_OUTPUTS {
             self.recent.pop_front();
         }

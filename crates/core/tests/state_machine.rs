@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use foretoken_core::estimate::{CostTable, Timings};
 use foretoken_core::{
     Action, Config, Demand, Effort, Engine, Evaluation, Event, Guess, Job, Member, ModelTraits, Outcome, Reply,
     Retrieval, Target, Ticket, Token, common_prefix,
@@ -44,6 +45,8 @@ enum Call {
     PredictTogether([Demand; SEQUENCES], [u32; SEQUENCES]),
     Stop(bool),
     Verified(usize, f64),
+    /// A table of costs, in which a change of shape is dear or free.
+    Costs(bool),
     Replace,
     ForgetHistory,
     FinishJob,
@@ -55,6 +58,7 @@ fn call() -> impl Strategy<Value = (usize, Call)> {
         prop_oneof![
             2 => Just(LOOP),
             2 => (0..9usize, 0..9usize).prop_map(|(room, usable)| Demand::Loop { room, usable }),
+            1 => (0..9usize).prop_map(|room| Demand::HostLoop { room }),
             1 => (0..9usize, 0..9usize).prop_map(|(size, unread)| Demand::Prompt { size, unread }),
         ]
     };
@@ -68,6 +72,7 @@ fn call() -> impl Strategy<Value = (usize, Call)> {
         2 => ([demand(), demand(), demand()], lanes).prop_map(|(demands, lanes)| Call::PredictTogether(demands, lanes)),
         1 => any::<bool>().prop_map(Call::Stop),
         1 => (1..9usize, 30.0..200.0).prop_map(|(size, ms)| Call::Verified(size, ms)),
+        1 => any::<bool>().prop_map(Call::Costs),
         1 => Just(Call::Replace),
         1 => Just(Call::ForgetHistory),
         10 => Just(Call::FinishJob),
@@ -125,7 +130,7 @@ impl Harness {
         let asked = members.iter().map(|&(sequence, _, demand)| {
             let (room, owed) = match demand {
                 Demand::Everything => (self.config.max_tokens, self.config.max_tokens),
-                Demand::Loop { room, .. } => (room, self.config.min_tokens.min(room)),
+                Demand::Loop { room, .. } | Demand::HostLoop { room } => (room, self.config.min_tokens.min(room)),
                 Demand::Prompt { .. } => (0, 0),
             };
             Asked { sequence, room, owed: if self.sequences[sequence].is_held { 0 } else { owed } }
@@ -168,12 +173,20 @@ impl Harness {
                 self.engine.tell(*id, Event::Stop { until_exhausted });
             }
             Call::Verified(size, ms) => self.engine.verified(vec![(0, size)], ms),
+            Call::Costs(is_dear) => {
+                let timings = |ms: f64| Timings {
+                    steady: [1, 2, 4, 8].map(|size| (size, ms * (1.0 + 0.05 * size as f64))).into(),
+                    change: [f64::from(is_dear); 2],
+                };
+                let table = CostTable { target: timings(5.0), draft: Some(timings(0.5)), ..CostTable::default() };
+                self.engine.tell(*id, Event::Costs(table));
+            }
             Call::Replace => {
                 self.engine.close(*id);
                 self.counter += 1;
                 (*id, *state) = (self.counter, Vec::new());
                 self.engine.open(*id, self.config.clone());
-                self.engine.set_model(*id, Some(MODEL));
+                self.engine.set_model(*id, Some(MODEL), None);
             }
             Call::ForgetHistory => {
                 self.engine.tell(*id, Event::ForgetHistory);
@@ -196,7 +209,7 @@ impl Harness {
             let members = self.waiting.remove(&ticket).expect("settled twice");
             assert_eq!(members.len(), drafts.len());
             for (Asked { sequence, room, owed }, draft) in members.into_iter().zip(drafts) {
-                assert!(draft.candidates.len().max(draft.padded) <= room.min(self.config.max_tokens));
+                assert!(draft.candidates.len() <= room.min(self.config.max_tokens) && draft.padded <= room);
                 assert!(draft.candidates.iter().all(|candidate| (0.0..=1.0).contains(&candidate.probability)));
                 if self.is_exact() {
                     let whole = continuation(&self.sequences[sequence].state, &self.config);
@@ -217,7 +230,7 @@ impl Harness {
                 assert!(jobs.iter().all(|job| jobs.iter().filter(|other| other.slot == job.slot).count() == 1));
                 let before = self.evaluated;
                 let replies = jobs.into_iter().map(|job| Some(self.evaluate(job))).collect();
-                Outcome::Evaluated { replies, effort: Effort { tokens: self.evaluated - before, steps: 1, ms: 3.0 } }
+                Outcome::Evaluated { replies, effort: Effort { tokens: self.evaluated - before, ms: 3.0 } }
             }
         };
         self.jobs += 1;
@@ -230,19 +243,12 @@ impl Harness {
             job.erased.iter_mut().for_each(|range| range.end = usize::MAX);
         }
         job.erase_from(&mut self.caches[job.slot]);
-        let (first, mut tokens) = (job.tokens.len() + 1 - job.outputs, job.tokens);
-        if let Some(follow) = job.follow {
-            tokens.truncate(first);
-            while tokens.len() + 1 - first < follow.outputs && guess(&tokens).confidence >= follow.least_confidence {
-                tokens.push(guess(&tokens).token);
-            }
-        }
+        let (first, tokens) = (job.tokens.len() + 1 - job.outputs, job.tokens);
         assert!(tokens.len() <= self.traits.capacity);
         self.evaluated += tokens.len() - common_prefix(&tokens, &self.caches[job.slot]);
         let guesses = (first..=tokens.len()).map(|end| guess(&tokens[..end])).collect();
-        let followed = job.follow.map(|_| tokens[first..].to_vec());
         self.caches[job.slot] = tokens;
-        Reply { guesses, followed }
+        guesses
     }
 
     fn run_to_rest(&mut self) {
@@ -272,10 +278,10 @@ proptest! {
         retrieval in prop::sample::select(vec![Retrieval::Off, Retrieval::Longest]),
         capacity in prop::sample::select(vec![2, 5, 16, 17, 24, 4000, 4000, 4000]),
         slots in prop::sample::select(vec![1, SEQUENCES, SEQUENCES]),
-        (own_compute, can_shift, is_remote) in any::<(bool, bool, bool)>(),
+        (own_compute, can_shift) in any::<(bool, bool)>(),
     ) {
-        let config = Config { min_tokens, max_tokens: min_tokens + more, min_confidence, retrieval, memory: None };
-        let traits = ModelTraits { slots, capacity, own_compute, can_shift, is_remote, ..ModelTraits::default() };
+        let config = Config { min_tokens, max_tokens: min_tokens + more, min_confidence, retrieval, ..Config::default() };
+        let traits = ModelTraits { slots, capacity, own_compute, can_shift, ..ModelTraits::default() };
         let mut harness = Harness::new(config, traits);
         calls.into_iter().for_each(|(sequence, call)| harness.apply(sequence, call));
         harness.run_to_rest();
@@ -334,12 +340,6 @@ fn the_targets_context_shift_and_a_new_turn_keep_the_cache() {
         harness.draft(Demand::Everything);
     }
     assert_eq!(harness.evaluated, 311);
-}
-
-#[test]
-fn a_remote_model_gets_one_job_for_a_draft() {
-    let mut harness = drafting(12, ModelTraits { is_remote: true, ..ModelTraits::default() }, 1..4);
-    assert_eq!((harness.draft(Demand::Everything).len(), harness.jobs), (12, 1));
 }
 
 #[test]

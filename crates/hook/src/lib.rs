@@ -23,7 +23,7 @@ mod trial;
 
 use std::sync::{Mutex, PoisonError};
 
-pub use abi::{Lookup, linked};
+pub use abi::{Lookup, function, linked};
 use cpu::Cpu;
 pub use hook::Hook;
 pub use host::{Door, Expected, HostKernels, own_file};

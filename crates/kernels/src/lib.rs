@@ -32,6 +32,7 @@ mod memory;
 mod prefetch;
 mod product;
 pub mod reference;
+mod rows;
 mod sum;
 mod team;
 mod tensor;

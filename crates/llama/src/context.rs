@@ -1,4 +1,4 @@
-//! A draft model's llama.cpp context, with a cache for each of its slots.
+//! A draft model's llama.cpp context, our own or one of node-llama-cpp's, with a cache for each of its slots.
 //!
 //! Each evaluation names the whole context that it wants, and only what differs from the cache is
 //! computed. The cache is therefore right whoever used it last, and after a failure too.
@@ -8,11 +8,13 @@ use std::ops::Range;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
-use foretoken_core::{Follow, Token};
+use foretoken_core::Token;
 use llama_cpp_sys_2 as sys;
 
-use crate::cache::Cache;
-use crate::library::{hook, lock, with_logged_error};
+use crate::api::{Api, Raw};
+use crate::cache::{Cache, Usage};
+use crate::library::with_logged_error;
+use crate::own::OwnContext;
 use crate::sampling::Candidates;
 use crate::{Error, Model, Result, guard, threads};
 
@@ -23,18 +25,21 @@ pub type Interrupt<'a> = &'a (dyn Fn() -> bool + Sync);
 const MOST_OUTPUTS: [u32; 2] = [16, 48];
 /// Together, the logits further below the highest have less than 1% of the probability.
 const MARGIN: f32 = 12.0;
-/// On llama.cpp's CPU kernels, flash attention makes a step dearer the longer the context is. Without it, a batch
-/// needs memory in proportion to the context.
-const LONGEST_WITHOUT_FLASH_ATTENTION: u32 = 8192;
 
 #[derive(Clone, Copy, Debug)]
-pub struct ContextOptions {
+pub struct Limits {
     pub slots: u32,
     /// The tokens of each slot.
     pub size: u32,
     pub batch_size: u32,
     /// Whether to move tokens in the cache. On some models llama.cpp says that it can, and then aborts.
     pub can_shift: bool,
+}
+
+impl Limits {
+    pub(crate) fn most_outputs(&self) -> u32 {
+        (MOST_OUTPUTS[0] * self.slots).min(MOST_OUTPUTS[1]).max(self.slots)
+    }
 }
 
 /// Brings a slot's cache to `tokens`, after cutting `erased` out of it, and asks for the candidates after each of the
@@ -46,13 +51,12 @@ pub struct Request {
     pub real: usize,
     pub outputs: usize,
     pub erased: Vec<Range<usize>>,
-    /// Whether tokens far below the top are wanted too.
+    pub batch_size: Option<usize>,
+    /// Whether all tokens far below the top are wanted too, and otherwise which of them.
     pub needs_all_logits: bool,
+    pub adjusted: Vec<Token>,
     /// The ids from this one on are not wanted.
     pub first_padding: Option<usize>,
-    /// These two are for a model on the host: when to go on, and the tokens that a bias may lift from anywhere.
-    pub follow: Option<Follow>,
-    pub favoured: Vec<Token>,
 }
 
 /// A token of a batch.
@@ -60,14 +64,16 @@ struct Entry {
     request: usize,
     slot: usize,
     token: Token,
+    /// Whether its logits are wanted, and whether they are computed: a steady shape has an output in each batch.
+    is_wanted: bool,
     is_output: bool,
 }
 
 pub struct Context {
-    raw: NonNull<sys::llama_context>,
-    model: Arc<Model>,
-    options: ContextOptions,
-    most_outputs: usize,
+    raw: Raw,
+    /// Absent if the context is borrowed, and runs on the threads that its owner has given it.
+    own: Option<OwnContext>,
+    limits: Limits,
     caches: Vec<Cache>,
     /// Among contexts that wait for the compute threads, the highest goes first.
     pub priority: u32,
@@ -79,112 +85,145 @@ pub struct Context {
 unsafe impl Send for Context {}
 
 impl Context {
-    pub fn new(model: Arc<Model>, mut options: ContextOptions) -> Result<Self> {
-        if options.size < 2 {
-            return Err(Error::argument("contextSize", "at least 2", options.size));
+    /// Makes a context in our own llama.cpp.
+    pub fn new(model: Arc<Model>, mut limits: Limits) -> Result<Self> {
+        if limits.size < 2 {
+            return Err(Error::argument("contextSize", "at least 2", limits.size));
         }
-        let most_outputs = (MOST_OUTPUTS[0] * options.slots).min(MOST_OUTPUTS[1]).max(options.slots);
-        options.batch_size = options.batch_size.max(most_outputs);
-        let (raw, logged) = with_logged_error(|| {
-            let _alone = lock(&model.context_creation);
-            // SAFETY: the model is loaded, and no other context is being created from it.
-            unsafe {
-                let mut params = sys::llama_context_default_params();
-                params.n_ctx = options.size.max(options.batch_size).saturating_mul(options.slots);
-                params.n_seq_max = options.slots;
-                // One cache lets slots with different numbers of tokens share a batch. Only on our kernels does a
-                // slot neither pay for the cells of the others nor round by where its own are.
-                params.kv_unified = hook().is_some() && model.gpu_layers() == 0;
-                params.n_batch = options.batch_size;
-                params.n_ubatch = params.n_batch;
-                params.n_outputs_max = most_outputs;
-                // A sliding-window model could not take tokens back otherwise.
-                params.swa_full = true;
-                if hook().is_none() && model.gpu_layers() == 0 && options.size <= LONGEST_WITHOUT_FLASH_ATTENTION {
-                    params.flash_attn_type = sys::LLAMA_FLASH_ATTN_TYPE_DISABLED;
-                }
-                sys::llama_init_from_model(model.as_ptr(), params)
-            }
-        });
-        let raw = NonNull::new(raw).ok_or_else(|| Error::ContextCreation {
-            size: options.size,
-            cause: logged.unwrap_or_else(|| "llama.cpp gave no reason".into()),
-        })?;
-        let most_outputs = most_outputs as usize;
-        let mut context = Self { raw, model, options, most_outputs, caches: Vec::new(), priority: 0, threads: 1 };
-        // SAFETY: the context is alive.
-        let memory = unsafe { sys::llama_get_memory(raw.as_ptr()) };
-        if memory.is_null() {
-            return Err(context.model.not_generative());
-        }
-        // SAFETY: the context has a memory.
-        context.options.can_shift &= !context.model.is_recurrent() && unsafe { sys::llama_memory_can_shift(memory) };
-        // SAFETY: the context has a memory and these sequences, and the caches end with it.
-        context.caches = (0..options.slots).map(|slot| unsafe { Cache::new(raw, slot) }).collect();
+        limits.batch_size = limits.batch_size.max(limits.most_outputs());
+        let own = OwnContext::new(model, limits)?;
+        // SAFETY: the context is our llama.cpp's and has these limits, and it lives as long as the result.
+        let context = unsafe { Self::borrow(Api::linked(), own.raw.as_ptr().cast(), limits) };
+        let mut context = context.map_err(|_| own.model.not_generative())?;
+        context.own = Some(own);
         // The first batch pages the weights in, and would pass for the cost of a step.
         context.evaluate(&[Request { tokens: vec![0], real: 1, outputs: 1, ..Request::default() }], &|| false)?;
         Ok(context)
     }
 
-    pub fn model(&self) -> &Model {
-        &self.model
+    /// Takes all of a context's sequences to be empty and ours, until [`Self::adopt`] says otherwise.
+    ///
+    /// # Safety
+    /// It must be a live `llama_context` of the llama.cpp that the functions are from, with this many sequences of this
+    /// size. It must be alive and otherwise unused during each later call.
+    pub unsafe fn borrow(api: Api, context: *mut c_void, mut limits: Limits) -> Result<Self> {
+        // SAFETY: the caller vouches for the context.
+        let (raw, memory) = unsafe { (Raw::new(api, context.cast()), (api.llama_get_memory)(context.cast())) };
+        if memory.is_null() {
+            return Err(Error::Evaluation("it does not generate text".into()));
+        }
+        // SAFETY: the context is alive, and has a memory.
+        unsafe {
+            limits.can_shift &= !raw.is_recurrent && (api.llama_memory_can_shift)(memory);
+            limits.batch_size = limits.batch_size.min((api.llama_n_batch)(raw.context));
+        }
+        // SAFETY: the context has a memory and these sequences, and the caches are used only in our calls.
+        let caches = (0..limits.slots).map(|slot| unsafe { Cache::new(raw, slot) }).collect();
+        Ok(Self { raw, own: None, limits, caches, priority: 0, threads: 1 })
     }
 
-    pub fn can_shift(&self) -> bool {
-        self.options.can_shift
+    /// Absent if it is borrowed.
+    pub fn model(&self) -> Option<&Model> {
+        self.own.as_ref().map(|own| &*own.model)
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    /// Only these slots may be used from now on, and their owner has left these tokens in them.
+    pub fn adopt(&mut self, slots: Vec<(usize, Vec<Token>)>) {
+        self.caches.iter_mut().for_each(|cache| cache.is_usable = false);
+        for (slot, tokens) in slots {
+            let Some(cache) = self.caches.get_mut(slot) else { continue };
+            cache.is_usable = true;
+            cache.adopt(tokens);
+        }
+    }
+
+    /// The tokens in a slot, and what it has evaluated since the last such call.
+    pub fn report(&mut self, slot: usize) -> Option<(&[Token], Usage)> {
+        let cache = self.caches.get_mut(slot)?;
+        let usage = std::mem::take(&mut cache.usage);
+        Some((cache.tokens(), usage))
     }
 
     /// Serves requests for different slots together. Returns their candidates, and how many tokens it evaluated.
     pub fn evaluate(&mut self, requests: &[Request], interrupt: Interrupt) -> Result<(Vec<Vec<Candidates>>, usize)> {
         for (index, Request { slot, tokens, outputs, erased, .. }) in requests.iter().enumerate() {
             let is_alone = requests[..index].iter().all(|other| other.slot != *slot);
-            let fits = is_alone && tokens.len() <= self.options.size as usize && *outputs <= tokens.len();
+            let fits = is_alone && tokens.len() <= self.limits.size as usize && *outputs <= tokens.len();
             let Some(cache) = self.caches.get_mut(*slot).filter(|_| fits) else {
                 return Err(Error::Evaluation(format!("{outputs} outputs of {} tokens do not fit", tokens.len())));
             };
-            erased.iter().for_each(|range| cache.erase(range.clone(), self.options.can_shift));
-            cache.keep_start_of(&tokens[..tokens.len() - outputs]);
+            if cache.is_usable {
+                erased.iter().for_each(|range| cache.erase(range.clone(), self.limits.can_shift));
+                cache.keep_start_of(&tokens[..tokens.len() - outputs]);
+            } else if !tokens.is_empty() {
+                return Err(Error::Evaluation("its sequence is disposed".into()));
+            }
         }
+        let steady_size = self.make_steady(requests);
 
         let (mut rows, mut evaluated) = (vec![Vec::new(); requests.len()], 0);
         loop {
-            let batch = self.next_batch(requests);
+            let batch = self.next_batch(requests, steady_size);
             if batch.is_empty() {
                 return Ok((rows, evaluated));
             }
             self.decode(&batch, interrupt).inspect_err(|_| batch.iter().for_each(|it| self.caches[it.slot].clear()))?;
-            batch.iter().for_each(|entry| self.caches[entry.slot].push(entry.token));
+            batch.iter().for_each(|entry| self.caches[entry.slot].push(entry.token, entry.is_output));
             evaluated += batch.len();
-            for (index, entry) in batch.iter().enumerate().filter(|(_, entry)| entry.is_output) {
+            for (index, entry) in batch.iter().enumerate().filter(|(_, entry)| entry.is_wanted) {
                 let (logits, request) = (self.logits(index)?, &requests[entry.request]);
                 let logits = request.first_padding.and_then(|end| logits.get(..end)).unwrap_or(logits);
                 rows[entry.request].push(match request.needs_all_logits {
                     true => Candidates::from_logits(logits)?,
-                    false => Candidates::near_top(logits, MARGIN)?,
+                    false => Candidates::near_top(logits, MARGIN, &request.adjusted)?,
                 });
             }
         }
     }
 
+    /// If all requests want batches of one size, takes cached tokens back until they fill equally many of those.
+    fn make_steady(&mut self, requests: &[Request]) -> Option<usize> {
+        let size = requests.iter().map(|request| request.batch_size).reduce(|a, b| a.filter(|_| a == b))??;
+        let new_tokens =
+            requests.iter().map(|it| it.tokens.len().saturating_sub(self.caches[it.slot].length())).max()?;
+        if self.raw.is_recurrent || size == 0 {
+            return None;
+        }
+        for Request { slot, tokens, .. } in requests.iter().filter(|request| !request.tokens.is_empty()) {
+            self.caches[*slot].keep_start_of(&tokens[..tokens.len().saturating_sub(new_tokens.next_multiple_of(size))]);
+        }
+        Some(size)
+    }
+
     /// A recurrent model stops after the real tokens, and is saved there before it takes in drafted ones.
-    fn next_batch(&mut self, requests: &[Request]) -> Vec<Entry> {
+    fn next_batch(&mut self, requests: &[Request], steady_size: Option<usize>) -> Vec<Entry> {
         let (mut batch, mut outputs) = (Vec::new(), 0);
-        for (index, request) in requests.iter().enumerate() {
+        let mut in_order: Vec<_> = requests.iter().enumerate().collect();
+        // llama.cpp shares a batch only among sequences that come in the order of their ids.
+        in_order.sort_by_key(|(_, request)| request.slot);
+        for (index, request) in in_order {
             let (cache, mut end) = (&mut self.caches[request.slot], request.tokens.len());
-            if self.model.is_recurrent() && request.real < end {
+            if self.raw.is_recurrent && request.real < end {
                 if cache.length() < request.real {
                     end = request.real;
                 } else if cache.length() == request.real {
                     cache.save();
                 }
             }
+            end = steady_size.map_or(end, |size| end.min(cache.length() + size));
             for position in cache.length()..end {
-                let is_output = position >= request.tokens.len() - request.outputs;
-                outputs += usize::from(is_output);
-                if batch.len() == self.options.batch_size as usize || outputs > self.most_outputs {
+                let is_wanted = position >= request.tokens.len() - request.outputs;
+                let is_output = is_wanted || (steady_size.is_some() && position + 1 == end);
+                outputs += u32::from(is_output);
+                if batch.len() == self.limits.batch_size as usize || outputs > self.limits.most_outputs() {
                     return batch;
                 }
-                batch.push(Entry { request: index, slot: request.slot, token: request.tokens[position], is_output });
+                let token = request.tokens[position];
+                batch.push(Entry { request: index, slot: request.slot, token, is_wanted, is_output });
             }
         }
         batch
@@ -196,32 +235,33 @@ impl Context {
             unsafe { (*data.cast::<Interrupt>())() }
         }
 
-        let known = |entry: &Entry| if entry.token < self.model.vocabulary_size() { entry.token as i32 } else { 0 };
+        let Raw { api, context, vocabulary_size, .. } = self.raw;
+        let known = |entry: &Entry| if (entry.token as usize) < vocabulary_size { entry.token as i32 } else { 0 };
         let mut ids: Vec<i32> = entries.iter().map(known).collect();
         let mut logits: Vec<i8> = entries.iter().map(|entry| entry.is_output.into()).collect();
         let mut slots: Vec<i32> = entries.iter().map(|entry| entry.slot as i32).collect();
         let mut slot_lists: Vec<*mut i32> = slots.iter_mut().map(std::ptr::from_mut).collect();
         let mut list_lengths = vec![1; entries.len()];
-        let (context, count) = (self.raw.as_ptr(), self.threads.clamp(1, threads::MOST_THREADS));
+        let batch = sys::llama_batch {
+            n_tokens: ids.len() as i32,
+            token: ids.as_mut_ptr(),
+            embd: null_mut(),
+            pos: null_mut(),
+            n_seq_id: list_lengths.as_mut_ptr(),
+            seq_id: slot_lists.as_mut_ptr(),
+            logits: logits.as_mut_ptr(),
+        };
         // SAFETY: the batch is within `n_batch`, its ids and slots are in range, and llama.cpp numbers it on from the
-        // caches, which have room. The pool is ours alone until the closure ends.
-        let (status, logged) = with_logged_error(|| unsafe {
-            threads::with_pool(count, self.priority, |pool| {
-                let batch = sys::llama_batch {
-                    logits: logits.as_mut_ptr(),
-                    seq_id: slot_lists.as_mut_ptr(),
-                    n_seq_id: list_lengths.as_mut_ptr(),
-                    ..sys::llama_batch_get_one(ids.as_mut_ptr(), ids.len() as i32)
-                };
-                sys::llama_set_n_threads(context, count as i32, count as i32);
-                sys::llama_attach_threadpool(context, pool, pool);
-                sys::llama_set_abort_callback(context, Some(is_interrupted), (&raw mut interrupt).cast());
-                let status = guard::catch(|| guard::llama_decode(context, batch));
-                sys::llama_synchronize(context);
-                sys::llama_set_abort_callback(context, None, null_mut());
-                status
-            })
-        });
+        // caches, which have room. It runs in its turn.
+        let decode = || unsafe {
+            self.own.iter().for_each(|own| own.use_threads(self.threads));
+            (api.llama_set_abort_callback)(context, Some(is_interrupted), (&raw mut interrupt).cast());
+            let status = guard::catch(|| (api.llama_decode)(context, batch));
+            let waited = guard::catch(|| (api.llama_synchronize)(context));
+            (api.llama_set_abort_callback)(context, None, null_mut());
+            waited.and(status)
+        };
+        let (status, logged) = with_logged_error(|| threads::in_turn(self.priority, decode));
         match status.map_err(Error::Evaluation)? {
             0 => Ok(()),
             2 => Err(Error::Cancelled),
@@ -231,16 +271,9 @@ impl Context {
 
     fn logits(&mut self, index: usize) -> Result<&[f32]> {
         // SAFETY: the latest batch asked for logits at this index. They stay until the next batch.
-        let row = NonNull::new(unsafe { sys::llama_get_logits_ith(self.raw.as_ptr(), index as i32) });
-        let row = row.ok_or_else(|| self.model.not_generative())?;
+        let row = NonNull::new(unsafe { (self.raw.api.llama_get_logits_ith)(self.raw.context, index as i32) });
+        let no_logits = || self.model().map_or(Error::Evaluation("it gives no logits".into()), Model::not_generative);
         // SAFETY: a row has one logit per token.
-        Ok(unsafe { std::slice::from_raw_parts(row.as_ptr(), self.model.vocabulary_size() as usize) })
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        // SAFETY: nothing uses the context after this, and the model outlives it.
-        unsafe { sys::llama_free(self.raw.as_ptr()) }
+        Ok(unsafe { std::slice::from_raw_parts(row.ok_or_else(no_logits)?.as_ptr(), self.raw.vocabulary_size) })
     }
 }

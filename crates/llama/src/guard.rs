@@ -1,12 +1,11 @@
-//! The llama.cpp functions that can throw, and the one way to call them.
+//! The one way to call a function of llama.cpp that can throw, and the samplers' functions that can.
 
 use std::ffi::{CStr, c_char, c_void};
 
-use llama_cpp_sys_2::{llama_batch, llama_context, llama_sampler, llama_token, llama_token_data_array};
+use llama_cpp_sys_2::{llama_sampler, llama_token, llama_token_data_array};
 
 // llama-cpp-sys-2 declares these as never unwinding, which turns an exception into an abort.
 unsafe extern "C-unwind" {
-    pub fn llama_decode(context: *mut llama_context, batch: llama_batch) -> i32;
     pub fn llama_sampler_apply(sampler: *mut llama_sampler, candidates: *mut llama_token_data_array);
     pub fn llama_sampler_accept(sampler: *mut llama_sampler, token: llama_token);
 

@@ -1,10 +1,12 @@
 //! Draft models on llama.cpp: [`Model`] holds the weights, [`Context`] the caches of its sequences, and
-//! [`sampling`] turns logits into guesses.
+//! [`sampling`] turns logits into guesses. A context runs on a table of llama.cpp's functions ([`Api`]): ours for a
+//! model on the CPU, or node-llama-cpp's for a context that it has made on any device.
 //!
 //! llama.cpp aborts the process on bad input, so every id, size and position is checked here first.
 
 #![allow(unsafe_code, reason = "this crate wraps llama.cpp's C interface so that no other has to")]
 
+mod api;
 mod cache;
 mod context;
 mod error;
@@ -13,10 +15,13 @@ mod header;
 mod kind;
 mod library;
 mod model;
+mod own;
 pub mod sampling;
 mod threads;
 
-pub use context::{Context, ContextOptions, Interrupt, Request};
+pub use api::Api;
+pub use cache::Usage;
+pub use context::{Context, Interrupt, Limits, Request};
 pub use error::{Error, Result};
 pub use header::Header;
 pub use library::{Capabilities, capabilities};

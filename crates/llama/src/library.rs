@@ -12,8 +12,6 @@ use crate::{Error, Result};
 
 /// What this build of llama.cpp can do.
 pub struct Capabilities {
-    /// The GPU interface that it was built for, under node-llama-cpp's name for it.
-    pub gpu: Option<&'static str>,
     /// llama.cpp's own list of the CPU features that it was compiled with.
     pub system_info: String,
     /// The instruction set of our kernels, if they run under it.
@@ -27,13 +25,7 @@ pub fn capabilities() -> Result<Capabilities> {
         // SAFETY: llama.cpp returns a string that lives until the next call, and this is the only one.
         unsafe { CStr::from_ptr(sys::llama_print_system_info()) }.to_string_lossy().into_owned()
     });
-    Ok(Capabilities { gpu: gpu(), system_info: system_info.clone(), kernels: hook().map(Hook::name) })
-}
-
-pub(crate) fn gpu() -> Option<&'static str> {
-    let features =
-        [(cfg!(feature = "cuda"), "cuda"), (cfg!(feature = "metal"), "metal"), (cfg!(feature = "vulkan"), "vulkan")];
-    features.into_iter().find_map(|(is_on, name)| is_on.then_some(name))
+    Ok(Capabilities { system_info: system_info.clone(), kernels: hook().map(Hook::name) })
 }
 
 /// Must succeed before any other call into llama.cpp.

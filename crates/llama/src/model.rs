@@ -14,13 +14,12 @@ use llama_cpp_2::model::params::LlamaModelParams;
 use llama_cpp_sys_2 as sys;
 
 use crate::kind::check_kind;
-use crate::library::{backend, gpu, lock, with_logged_error};
+use crate::library::{backend, lock, with_logged_error};
 use crate::{Error, Result};
 
 pub struct Model {
     inner: LlamaModel,
     path: PathBuf,
-    gpu_layers: u32,
     /// Creating a context writes to the model.
     pub(crate) context_creation: Mutex<()>,
     /// Each token's text and whether it ends an answer, and the other way round. Grammars fill them on first use.
@@ -42,8 +41,7 @@ struct Identity {
     path: PathBuf,
     length: u64,
     modified: Option<SystemTime>,
-    /// Absent when only the vocabulary is loaded.
-    gpu_layers: Option<u32>,
+    has_weights: bool,
 }
 
 type Slot = Arc<Mutex<Weak<Model>>>;
@@ -51,9 +49,8 @@ static LOADED: LazyLock<Mutex<HashMap<Identity, Slot>>> = LazyLock::new(Mutex::d
 
 impl Model {
     /// `on_progress` gets numbers from 0 to 1, and cancels the load by returning false.
-    pub fn load(path: &Path, gpu_layers: u32, on_progress: impl FnMut(f32) -> bool + 'static) -> Result<Arc<Self>> {
-        let gpu_layers = if gpu().is_some() { gpu_layers } else { 0 };
-        let model = Self::share(path, Some(gpu_layers), |params| params.with_progress_callback(on_progress))?;
+    pub fn load(path: &Path, on_progress: impl FnMut(f32) -> bool + 'static) -> Result<Arc<Self>> {
+        let model = Self::share(path, true, |params| params.with_progress_callback(on_progress))?;
         if !model.generates_text() {
             return Err(model.not_generative());
         }
@@ -62,7 +59,7 @@ impl Model {
 
     /// Loads no weights, which is all that samplers need.
     pub fn load_vocabulary(path: &Path) -> Result<Arc<Self>> {
-        Self::share(path, None, |params| params.with_vocab_only(true))
+        Self::share(path, false, |params| params.with_vocab_only(true))
     }
 
     pub fn parameter_count(&self) -> u64 {
@@ -78,10 +75,6 @@ impl Model {
         self.setting("context_length").and_then(|size| size.parse().ok()).unwrap_or(0)
     }
 
-    pub fn gpu_layers(&self) -> u32 {
-        self.gpu_layers
-    }
-
     pub fn vocabulary_size(&self) -> u32 {
         self.inner.n_vocab() as u32
     }
@@ -89,12 +82,6 @@ impl Model {
     /// Absent if it was loaded without its weights.
     pub fn vocabulary(&self) -> Option<Arc<Vocabulary>> {
         self.vocabulary.clone()
-    }
-
-    /// Whether part of its state cannot be cut, only restored.
-    pub fn is_recurrent(&self) -> bool {
-        // SAFETY: the model is loaded.
-        unsafe { sys::llama_model_is_recurrent(self.as_ptr()) || sys::llama_model_is_hybrid(self.as_ptr()) }
     }
 
     /// What a token that is in range adds to a text.
@@ -155,10 +142,10 @@ impl Model {
 
     fn share(
         path: &Path,
-        gpu_layers: Option<u32>,
+        has_weights: bool,
         configure: impl FnOnce(LlamaModelParams) -> LlamaModelParams,
     ) -> Result<Arc<Self>> {
-        let identity = identify(path, gpu_layers).map_err(|cause| Error::BadModelFile { path: path.into(), cause })?;
+        let identity = identify(path, has_weights).map_err(|cause| Error::BadModelFile { path: path.into(), cause })?;
         let slot = {
             let mut loaded = lock(&LOADED);
             loaded.retain(|_, slot| Arc::strong_count(slot) > 1 || lock(slot).strong_count() > 0);
@@ -170,9 +157,8 @@ impl Model {
         }
 
         let backend = backend()?;
-        let header = if gpu_layers.is_some() { check_kind(path)? } else { None };
-        let gpu_layers = gpu_layers.unwrap_or(0);
-        let params = configure(LlamaModelParams::default().with_n_gpu_layers(gpu_layers));
+        let header = if has_weights { check_kind(path)? } else { None };
+        let params = configure(LlamaModelParams::default().with_n_gpu_layers(0));
         let (inner, logged) = with_logged_error(|| LlamaModel::load_from_file(backend, path, &params));
         let inner = inner.map_err(|error| {
             let (path, cause) = (path.into(), logged.unwrap_or_else(|| error.to_string()));
@@ -184,13 +170,13 @@ impl Model {
         })?;
         let (vocabulary, (context_creation, pieces, ids)) =
             (header.map(|it| Arc::new(it.vocabulary())), Default::default());
-        let model = Arc::new(Self { inner, path: path.into(), gpu_layers, context_creation, pieces, ids, vocabulary });
+        let model = Arc::new(Self { inner, path: path.into(), context_creation, pieces, ids, vocabulary });
         *slot = Arc::downgrade(&model);
         Ok(model)
     }
 }
 
-fn identify(path: &Path, gpu_layers: Option<u32>) -> std::result::Result<Identity, String> {
+fn identify(path: &Path, has_weights: bool) -> std::result::Result<Identity, String> {
     let metadata = path.metadata().map_err(|error| error.to_string())?;
     if !metadata.is_file() {
         return Err(if metadata.is_dir() { "it is a folder" } else { "it is not a regular file" }.into());
@@ -201,5 +187,5 @@ fn identify(path: &Path, gpu_layers: Option<u32>) -> std::result::Result<Identit
         return Err("it is not a GGUF file".into());
     }
     let path = path.canonicalize().map_err(|error| error.to_string())?;
-    Ok(Identity { path, length: metadata.len(), modified: metadata.modified().ok(), gpu_layers })
+    Ok(Identity { path, length: metadata.len(), modified: metadata.modified().ok(), has_weights })
 }

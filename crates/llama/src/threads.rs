@@ -39,10 +39,15 @@ impl Pool {
 static POOLS: Mutex<BTreeMap<u32, Pool>> = Mutex::new(BTreeMap::new());
 static TURNS: Turns = Turns::new();
 
-/// Runs `compute` with a pool of this many threads, while no other draft context computes.
-pub fn with_pool<T>(threads: u32, priority: u32, compute: impl FnOnce(sys::ggml_threadpool_t) -> T) -> T {
+/// Runs `compute` while no other draft context computes.
+pub fn in_turn<T>(priority: u32, compute: impl FnOnce() -> T) -> T {
     let _turn = TURNS.wait(priority);
-    compute(lock(&POOLS).entry(threads).or_insert_with(|| Pool::new(threads)).0)
+    compute()
+}
+
+/// The pool of this many threads for our own llama.cpp. Only for use [`in_turn`].
+pub fn pool(threads: u32) -> sys::ggml_threadpool_t {
+    lock(&POOLS).entry(threads).or_insert_with(|| Pool::new(threads)).0
 }
 
 /// A lock that goes to the highest priority that is waiting, and among equals to the earliest.

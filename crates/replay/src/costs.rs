@@ -12,12 +12,31 @@ use crate::Recording;
 pub struct Costs {
     pub target: BTreeMap<usize, f64>,
     pub draft: BTreeMap<usize, f64>,
+    /// What the first and the second batch after one of another shape take on top of that.
+    #[serde(default)]
+    pub target_change: [f64; 2],
+    #[serde(default)]
+    pub draft_change: [f64; 2],
+    #[serde(default)]
+    pub overhead: Overhead,
     /// The draft's size over the target's.
     pub size_ratio: f64,
     /// As [`Device::named`] takes it.
     pub device: String,
     /// The target's. The draft is taken to be Q8_0.
     pub bytes_per_weight: f64,
+}
+
+/// The seconds outside llama.cpp's batches. They matter only beside passes as short as a GPU's.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub struct Overhead {
+    /// What the host takes for each pass, for each token that it samples, and for each token of a chat.
+    pub pass: f64,
+    pub sampler: f64,
+    pub token: f64,
+    /// What foretoken takes for each round, and for each token that it chooses.
+    pub round: f64,
+    pub choice: f64,
 }
 
 impl Costs {
@@ -28,7 +47,16 @@ impl Costs {
             let open = recordings.iter().zip(0..).filter(|(recording, _)| position < recording.answer.len());
             batches_of(open.map(|(_, lane)| (lane, 1)).collect())
         };
-        (1..longest).flat_map(pass).map(|size| seconds(&self.target, size)).sum()
+        let mut target = Runner::new(&self.target, self.target_change);
+        let mut batches = |sizes: Vec<usize>| {
+            sizes.iter().map(|&size| target.evaluate(size, size)).sum::<f64>() + self.around_pass(sizes.iter().sum())
+        };
+        (1..longest).map(|position| batches(pass(position))).sum()
+    }
+
+    /// What the host takes beside the batches of a plain pass for so many answers.
+    fn around_pass(&self, answers: usize) -> f64 {
+        self.overhead.pass + self.overhead.sampler + self.overhead.token * answers as f64
     }
 
     /// The devices of the target and the draft.
@@ -42,5 +70,33 @@ pub(crate) fn seconds(table: &BTreeMap<usize, f64>, size: usize) -> f64 {
     match table.range(size + 1..).next() {
         Some((&high, &high_cost)) => low_cost + (high_cost - low_cost) * (size - low) as f64 / (high - low) as f64,
         None => low_cost * size as f64 / low as f64,
+    }
+}
+
+/// One model on its device, which remembers the shape of its latest batch.
+pub(crate) struct Runner<'a> {
+    table: &'a BTreeMap<usize, f64>,
+    change: [f64; 2],
+    /// The tokens and the outputs of the latest batch, and how many in a row have had those.
+    shape: (usize, usize),
+    run: usize,
+    pub changes: usize,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(table: &'a BTreeMap<usize, f64>, change: [f64; 2]) -> Self {
+        Self { table, change, shape: (0, 0), run: 0, changes: 0 }
+    }
+
+    /// The seconds of a batch.
+    pub fn evaluate(&mut self, tokens: usize, outputs: usize) -> f64 {
+        if tokens == 0 {
+            return 0.0;
+        }
+        if std::mem::replace(&mut self.shape, (tokens, outputs)) != (tokens, outputs) {
+            (self.run, self.changes) = (0, self.changes + 1);
+        }
+        self.run += 1;
+        seconds(self.table, tokens) + self.change.get(self.run - 1).unwrap_or(&0.0)
     }
 }

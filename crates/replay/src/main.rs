@@ -52,38 +52,50 @@ fn read_vocabulary(path: &str) -> Result<Vocabulary, Box<dyn Error>> {
 }
 
 fn compare(recordings: &[Recording], costs: &Costs) {
+    let repeatable = |setup| Setup { is_repeatable: true, ..setup };
     let setups = [
         ("with model", Setup::adaptive(true)),
         ("no model", Setup::adaptive(false)),
-        ("drop-in", Setup::drop_in()),
-        ("repeatable", Setup { is_repeatable: true, ..Setup::adaptive(true) }),
+        ("drop-in, first", Setup::drop_in()),
+        ("drop-in, later", Setup { is_host_loop: false, ..Setup::drop_in() }),
     ];
     for (name, setup) in setups {
-        let results: Vec<_> = recordings.iter().map(|it| (speed_up(&setup, it, costs), it)).collect();
-        let of = |edits| {
-            geometric_mean(results.iter().filter(|(_, it)| (it.category == "edit") == edits).map(|(value, _)| *value))
-        };
-        if let Some((worst, recording)) = results.iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
+        for (costs_from, setup) in [("timings", setup.clone()), ("table", repeatable(setup))] {
+            let results: Vec<_> = recordings.iter().map(|it| (speed_up(&setup, it, costs), it)).collect();
+            let [general, edits] = [false, true].map(|edits| {
+                geometric_mean(results.iter().filter(|(_, it)| (it.category == "edit") == edits).map(|it| it.0))
+            });
+            let Some((worst, recording)) = results.iter().min_by(|a, b| a.0.total_cmp(&b.0)) else { continue };
+            let runs: Vec<_> = recordings.iter().map(|recording| setup.run(recording, costs)).collect();
+            let rounds: usize = runs.iter().map(|run| run.drafts.len()).sum();
+            let changes = [0, 1].map(|model| 100 * runs.iter().map(|run| run.changes[model]).sum::<usize>() / rounds);
             println!(
-                "  {name:10}  general {:.3}  edits {:.3}  worst {worst:.3} ({})",
-                of(false),
-                of(true),
+                "  {name:14} {costs_from:7}  general {general:.3}  edits {edits:.3}  worst {worst:.3} ({})  changes of shape in 100 rounds {changes:?}",
                 recording.id
             );
         }
     }
 
     let general: Vec<_> = recordings.iter().filter(|recording| recording.category != "edit").collect();
-    for has_model in [true, false] {
+    // Plain answers of one length end together. Drafts let some end sooner, which leaves gaps between the others' lanes.
+    for (has_model, lengths) in
+        [(true, "one length"), (false, "one length"), (true, "any length"), (false, "any length")]
+    {
         let speed_ups = [2, 4, 8].map(|count| {
             let mut context = Context::new(Setup::adaptive(has_model), costs);
             geometric_mean((0..general.len()).map(|first| {
-                let chats: Vec<_> = general.iter().copied().cycle().skip(first).take(count).collect();
+                let mut chats: Vec<Recording> =
+                    general.iter().copied().cycle().skip(first).take(count).cloned().collect();
+                for (chat, lane) in chats.iter_mut().zip(0..).filter(|_| lengths == "any length") {
+                    chat.answer.truncate(96 - (37 * lane + 11 * first) % 60);
+                }
+                let chats: Vec<_> = chats.iter().collect();
                 let ends = context.answer(&chats).into_iter().filter_map(|run| run.times.last().copied());
                 costs.plain_seconds(&chats) / ends.fold(0.0, f64::max)
             }))
         });
-        println!("  2, 4 and 8 chats, {:10}  {speed_ups:.3?}", if has_model { "with model" } else { "no model" });
+        let name = if has_model { "with model" } else { "no model" };
+        println!("  2, 4 and 8 chats of {lengths}, {name:10}  {speed_ups:.3?}");
     }
 }
 
@@ -98,5 +110,7 @@ fn compare_memory(recordings: &[Recording], vocabulary: &Arc<Vocabulary>, costs:
 }
 
 fn speed_up(setup: &Setup, recording: &Recording, costs: &Costs) -> f64 {
-    geometric_mean((0..SEEDS).map(|seed| Setup { seed, ..setup.clone() }.run(recording, costs).speed_up()))
+    geometric_mean(
+        (0..SEEDS).map(|seed| Setup { seed, survey_seed: seed, ..setup.clone() }.run(recording, costs).speed_up()),
+    )
 }

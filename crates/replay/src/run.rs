@@ -5,6 +5,8 @@ pub struct Run {
     pub times: Vec<f64>,
     /// The length of each round's draft.
     pub drafts: Vec<usize>,
+    /// How often the target's batches and the draft model's changed their shape, after the prompt.
+    pub changes: [usize; 2],
     /// The seconds per token of plain decoding.
     plain: f64,
     /// The seconds that the target and the draft model took for the prompt.
@@ -14,7 +16,7 @@ pub struct Run {
 
 impl Run {
     pub(crate) fn new(plain: f64, prefill: f64, delay: f64) -> Self {
-        Self { times: vec![0.0], drafts: Vec::new(), plain, prefill, delay }
+        Self { times: vec![0.0], drafts: Vec::new(), changes: [0; 2], plain, prefill, delay }
     }
 
     pub(crate) fn record(&mut self, drafted: usize, gained: usize, time: f64) {

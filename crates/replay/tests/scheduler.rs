@@ -37,7 +37,7 @@ fn assert_above(value: f64, floor: f64) {
 #[test]
 fn no_recorded_answers_median_gets_slower() {
     // Under the steep costs a single drafted token never pays, and finding that out has a price.
-    for name in KERNELS.into_iter().chain(["cpu", "cpu-many-cores", "gpu-flat", "cpu-steep"]) {
+    for name in KERNELS.into_iter().chain(["cpu", "cpu-many-cores", "h100-8b", "h100-32b", "cpu-steep"]) {
         let floor = if name == "cpu-steep" { 0.95 } else { 0.97 };
         for setup in [Setup::adaptive(true), Setup::adaptive(false), Setup::drop_in()] {
             for recording in recordings() {
@@ -51,10 +51,14 @@ fn no_recorded_answers_median_gets_slower() {
 }
 
 #[test]
-fn first_answers_gain_on_a_cpu_and_more_under_flat_costs() {
-    for (name, general, edits) in
-        [("cpu", 1.2, 1.7), ("avx512-q8", 2.3, 4.7), ("avx2-q4", 1.28, 1.78), ("gpu-flat", 2.25, 5.9)]
-    {
+fn first_answers_gain_on_a_cpu_and_on_a_gpu() {
+    for (name, general, edits) in [
+        ("cpu", 1.2, 1.7),
+        ("avx512-q8", 2.3, 4.7),
+        ("avx2-q4", 1.28, 1.78),
+        ("h100-8b", 1.3, 2.5),
+        ("h100-32b", 1.9, 3.6),
+    ] {
         assert_above(mean_speed_up(&Setup::adaptive(true), &costs(name), false), general);
         assert_above(mean_speed_up(&Setup::adaptive(true), &costs(name), true), edits);
     }
@@ -66,7 +70,7 @@ fn a_wrong_model_costs_next_to_nothing_whether_it_is_sure_or_not() {
         let recording = Recording { guesses: vec![(1, confidence); LENGTH], ..novel_text(LENGTH, |_| false) };
         for setup in [Setup::adaptive(true), Setup::drop_in()] {
             assert_above(setup.run(&recording, &costs("cpu")).speed_up(), 0.97);
-            assert_above(setup.run(&recording, &costs("gpu-flat")).speed_up(), 0.97);
+            assert_above(setup.run(&recording, &costs("h100-32b")).speed_up(), 0.97);
         }
     }
 }
@@ -138,41 +142,90 @@ fn a_right_model_as_slow_as_the_target_is_left_alone_whatever_its_size_says() {
 }
 
 #[test]
-fn a_repeatable_answer_has_the_same_drafts_under_any_timings_and_does_not_lose() {
-    for recording in recordings() {
-        let run =
-            |seed, name| Setup { seed, is_repeatable: true, ..Setup::adaptive(true) }.run(&recording, &costs(name));
-        for (seed, name) in [(1, "cpu"), (2, "cpu-steep"), (3, "cpu-many-cores")] {
-            assert_eq!(run(seed, name).drafts, run(0, "cpu").drafts);
-            assert_above(run(seed, name).speed_up(), if name == "cpu-steep" { 0.95 } else { 0.97 });
+fn a_repeatable_answer_has_the_same_drafts_under_any_timings_and_after_any_request() {
+    let all = recordings();
+    for costs in ["cpu", "h100-8b"].map(costs) {
+        let setup = |seed| Setup { seed, is_repeatable: true, ..Setup::adaptive(true) };
+        let mut used = Context::new(setup(1), &costs);
+        for recording in &all {
+            let fresh = Context::new(setup(2), &costs).answer(&[recording]).remove(0);
+            assert!(fresh.drafted() > 0);
+            assert_eq!(used.answer(&[recording])[0].drafts, fresh.drafts);
         }
     }
 }
 
 #[test]
-fn in_a_repeatable_answer_the_clock_switches_off_a_model_that_clearly_loses() {
+fn no_repeatable_answers_median_gets_slower_on_a_table_that_was_timed_with_noise() {
+    let adopted = Setup { is_host_loop: false, ..Setup::drop_in() };
+    for name in KERNELS.into_iter().chain(["cpu", "cpu-many-cores", "cpu-steep", "h100-8b", "h100-32b"]) {
+        for setup in [Setup::adaptive(true), Setup::adaptive(false), Setup::drop_in(), adopted.clone()] {
+            for recording in recordings() {
+                let run = |survey_seed| Setup { survey_seed, is_repeatable: true, ..setup.clone() };
+                let mut runs = [0, 1, 2, 3, 4].map(|seed| run(seed).run(&recording, &costs(name)).speed_up());
+                runs.sort_by(f64::total_cmp);
+                // Under the steep costs, one long draft that is refuted takes 3% of an answer's time.
+                assert!(
+                    runs[2] >= if name == "cpu-steep" { 0.96 } else { 0.97 },
+                    "{} under {name}: {runs:.3?}",
+                    recording.id
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn in_a_repeatable_answer_a_model_that_is_timed_as_slow_never_runs() {
     let slow = Costs { draft: costs("cpu").target, ..costs("cpu") };
     let run = Setup { is_repeatable: true, ..Setup::adaptive(true) }.run(&novel_text(400, |_| true), &slow);
-    assert_above(run.speed_up_after(60), 0.999);
+    assert_eq!(run.drafted(), 0);
+    assert_above(1.0001, run.request_ratio());
+}
+
+#[test]
+fn where_a_change_of_shape_is_dear_both_models_keep_theirs_for_long_stretches() {
+    let changes_in_100_rounds = |costs: &Costs| {
+        let runs: Vec<_> = recordings().iter().map(|recording| Setup::adaptive(true).run(recording, costs)).collect();
+        let rounds: usize = runs.iter().map(|run| run.drafts.len()).sum();
+        [0, 1].map(|model| 100 * runs.iter().map(|run| run.changes[model]).sum::<usize>() / rounds)
+    };
+    let free = Costs { target_change: [0.0; 2], draft_change: [0.0; 2], ..costs("h100-8b") };
+    let (dear, free) = (changes_in_100_rounds(&costs("h100-8b")), changes_in_100_rounds(&free));
+    assert!(dear[0] <= 15 && dear[1] <= 10 && free.iter().all(|&changes| changes > 50), "{dear:?} {free:?}");
+}
+
+#[test]
+fn a_slow_consumer_holds_no_other_answer_up() {
+    let (recording, costs) = (novel_text(LENGTH, |_| true), costs("avx512-q8"));
+    let alone = Setup::adaptive(true).run(&recording, &costs).speed_up();
+    let beside = |seconds| {
+        let setup = Setup { consumers: vec![0.0, seconds], ..Setup::adaptive(true) };
+        Context::new(setup, &costs).answer(&[&recording, &recording])
+    };
+    assert_above(beside(0.5)[0].speed_up(), 0.85 * alone);
+    // One that is quick is waited for, so the two share their passes.
+    let quick = beside(0.0001);
+    assert_eq!(quick[0].times.last(), quick[1].times.last());
 }
 
 #[test]
 fn the_users_bounds_hold_against_the_controller() {
     let mut setup = Setup::drop_in();
-    (setup.usable, setup.config.min_tokens, setup.config.max_tokens) = (usize::MAX, 2, 5);
+    (setup.is_host_loop, setup.config.min_tokens, setup.config.max_tokens) = (false, 2, 5);
     let wrong = setup.run(&novel_text(LENGTH, |_| false), &costs("cpu"));
     assert!(wrong.drafts.iter().all(|&length| length >= 2));
-    assert_eq!(setup.run(&novel_text(LENGTH, |_| true), &costs("gpu-flat")).drafts.iter().max(), Some(&5));
+    assert_eq!(setup.run(&novel_text(LENGTH, |_| true), &costs("h100-32b")).drafts.iter().max(), Some(&5));
 
-    setup.config.min_confidence = 0.95;
-    assert_eq!(setup.run(&novel_text(LENGTH, |_| true), &costs("gpu-flat")).drafted(), 0);
+    (setup.config.min_confidence, setup.config.fills_with_doubtful) = (0.95, false);
+    assert_eq!(setup.run(&novel_text(LENGTH, |_| true), &costs("h100-32b")).drafted(), 0);
 }
 
 #[test]
 fn chats_that_draft_together_gain_while_a_batch_has_room() {
     // Over the same kernels without drafts, where these answers of one length all end together and leave no gaps.
     let all = recordings();
-    for (name, floors) in [("avx512-q8", [1.5, 1.2, 0.95]), ("avx2-q4", [0.95; 3]), ("gpu-flat", [1.5, 1.2, 0.95])] {
+    for (name, floors) in [("avx512-q8", [1.5, 1.2, 0.95]), ("avx2-q4", [0.95; 3]), ("h100-32b", [1.2, 1.1, 0.95])] {
         let costs = costs(name);
         for (count, floor) in [2, 4, 8].into_iter().zip(floors) {
             let chats: Vec<_> = all.iter().filter(|it| it.category != "edit").cycle().take(count).collect();

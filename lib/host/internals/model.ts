@@ -1,17 +1,10 @@
 // The inside of a model, and of the grammars and biases that belong to it.
 
 import type {LlamaGrammarEvaluationState, LlamaModel, Token, TokenBias} from "node-llama-cpp";
+import {bindingsOf} from "./context.js";
 import {lacking} from "./lacking.js";
 
-interface GrammarFunctions {
-  canBeNextTokenForGrammarEvaluationState(state: unknown, token: Token): boolean;
-  acceptGrammarEvaluationStateToken(state: unknown, token: Token): void;
-}
-
-function grammarFunctions(model: LlamaModel): GrammarFunctions {
-  return (model.llama as unknown as {_bindings?: {AddonSampler: GrammarFunctions}})._bindings
-    ?.AddonSampler as GrammarFunctions;
-}
+const grammarFunctions = (model: LlamaModel) => bindingsOf(model)?.AddonSampler;
 
 export function missingForGrammars(model: LlamaModel): string[] {
   const names = ["canBeNextTokenForGrammarEvaluationState", "acceptGrammarEvaluationStateToken"];

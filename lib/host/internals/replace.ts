@@ -9,10 +9,13 @@ export function replaceMembers<Owner extends object>(owner: Owner, members: Part
   };
 }
 
-/** The methods of a native context that take no argument. */
-export type NativeMethods = Record<"decodeBatch" | "dispose", () => unknown>;
-
-export function wrap(owner: NativeMethods, name: keyof NativeMethods, around: (call: () => unknown) => unknown): void {
-  const method = owner[name];
-  replaceMembers(owner, {[name]: () => around(() => method.call(owner))});
+/** Has `around` stand in for one method of one object. It gets a function that makes the call as it was meant. */
+export function wrap<Owner extends object>(
+  owner: Owner,
+  name: keyof Owner,
+  around: (call: () => unknown) => unknown,
+): void {
+  const method = owner[name] as (...parameters: unknown[]) => unknown;
+  const wrapped = (...parameters: unknown[]) => around(() => method.apply(owner, parameters));
+  replaceMembers(owner, {[name]: wrapped} as Partial<Owner>);
 }

@@ -8,6 +8,7 @@ import type {
   TokenMeter,
   TokenPredictor,
 } from "node-llama-cpp";
+import type {GreedyConfig, LentSequence, ReturnedSequence} from "../../../index.js";
 import {isRecurrent} from "../device.js";
 import {atEndOf} from "../disposal.js";
 import {missingForCheckpoints, refuseDraftCheckpoints} from "./checkpoints.js";
@@ -46,9 +47,22 @@ const FILLER: HiddenToken = {token: NaN as Token, logitIndex: NaN};
 
 export type GenerationOptions = SequenceEvaluateOptions & {contextShift: ContextShiftOptions};
 
+/** What the host makes of a generation's options for one token, with their functions called. */
+export interface SamplerConfig extends GreedyConfig {
+  temperature?: number;
+  repeatPenaltyMaxTokens?: number;
+  xtcProbability?: number;
+  dryRepeatPenaltyStrength?: number;
+  grammarEvaluationState?: unknown;
+}
+
 export interface Hooks {
-  /** Wraps a generation, which is the host's plain loop. */
-  generate(options: GenerationOptions, plain: (options: GenerationOptions) => AsyncGenerator): AsyncGenerator;
+  /** Wraps a generation, which is the host's plain loop. It may want probabilities or confidence with each token. */
+  generate(
+    options: GenerationOptions,
+    wantsMetadata: boolean,
+    plain: (options: GenerationOptions) => AsyncGenerator,
+  ): AsyncGenerator;
   /** Stands in for every call of the decoder. */
   decode(request: Decode): Promise<unknown[]>;
   /** Wraps every call that reads or changes the cache as a whole. */
@@ -68,9 +82,10 @@ type LoopOptions = SequenceEvaluateOptions & {contextShiftOptions: ContextShiftO
 type Method = (...parameters: unknown[]) => Promise<unknown>;
 
 interface SequenceMembers {
-  _evaluate(tokens: Token[], metadata: unknown, options: LoopOptions): AsyncGenerator;
-  _speculativeEvaluate(tokens: Token[], metadata: unknown, options: LoopOptions): AsyncGenerator;
+  _evaluate(tokens: Token[], metadata: Record<string, unknown>, options: LoopOptions): AsyncGenerator;
+  _speculativeEvaluate(tokens: Token[], metadata: Record<string, unknown>, options: LoopOptions): AsyncGenerator;
   _decodeTokens(...parameters: DecodeArguments): Promise<unknown[]>;
+  _resolveSamplerConfig(options: SequenceEvaluateOptions): SamplerConfig;
   _eraseContextTokenRanges: Method;
   _takeNamedCheckpoint: Method;
   takeCheckpoint: Method;
@@ -81,6 +96,8 @@ interface SequenceMembers {
   saveStateToFile: Method;
   loadStateFromFile: Method;
   _loadedTokenPredictions: HiddenToken[];
+  _contextTokens: Token[];
+  _nextTokenIndex: number;
   _sequenceId: number;
   _tokenPredictor: TokenPredictor | undefined;
   _tokenPredictorOwner: object;
@@ -116,7 +133,13 @@ export function missingInternals(sequence: LlamaContextSequence): string[] {
     "_unusedTokenPredictions",
   ];
   return [
-    ...lacking(sequence, "function", ["_evaluate", "_speculativeEvaluate", "_decodeTokens", ...WHOLE_CACHE]),
+    ...lacking(sequence, "function", [
+      "_evaluate",
+      "_speculativeEvaluate",
+      "_decodeTokens",
+      "_resolveSamplerConfig",
+      ...WHOLE_CACHE,
+    ]),
     ...lacking(sequence, "object", ["_loadedTokenPredictions", "_checkpointOptions", "_tokenPredictorOwner"]),
     ...(hasPredictorGetter(sequence) ? [] : ["_tokenPredictor"]),
     ...lacking(checkpoints, "function", ["getLastNamedCheckpointIndex", "clearAllCheckpoints"]),
@@ -132,6 +155,30 @@ export function missingInternals(sequence: LlamaContextSequence): string[] {
 /** The member is `undefined` without a predictor, so it is recognized by the getter that reads it. */
 function hasPredictorGetter(sequence: LlamaContextSequence): boolean {
   return Reflect.get(Object.getPrototypeOf(sequence), "tokenPredictor", {_tokenPredictor: sequence}) === sequence;
+}
+
+/** llama.cpp's id for it. */
+export function laneOf(sequence: LlamaContextSequence): number {
+  return (sequence as unknown as SequenceMembers)._sequenceId;
+}
+
+/** Only under its context's lock, until `takeSequenceBack`. */
+export function lendSequence(sequence: LlamaContextSequence): LentSequence {
+  return {slot: laneOf(sequence), tokens: new Uint32Array((sequence as unknown as SequenceMembers)._contextTokens)};
+}
+
+/** Makes the host's books true again after drafts have run on the sequence. */
+export function takeSequenceBack(
+  sequence: LlamaContextSequence,
+  {tokens, inputTokens, outputTokens}: ReturnedSequence,
+): void {
+  const members = sequence as unknown as SequenceMembers;
+  if (inputTokens + outputTokens === 0 && tokens.length === members._nextTokenIndex) return;
+  Object.assign(members, {_contextTokens: [...tokens], _nextTokenIndex: tokens.length, _resetTokenPredictor: true});
+  members._loadedTokenPredictions.length = 0;
+  members._checkpoints.clearAllCheckpoints();
+  sequence.tokenMeter.useTokens(inputTokens, "input");
+  sequence.tokenMeter.useTokens(outputTokens, "output");
 }
 
 /** Replaces the predictor of a sequence for which `missingInternals` is empty. */
@@ -172,25 +219,25 @@ export class SequenceInternals {
   readonly window: SlidingWindow | undefined;
   readonly #forDrafts: SequenceMembers;
   readonly #members: SequenceMembers;
-  readonly #original: Pick<SequenceMembers, "_decodeTokens" | "_eraseContextTokenRanges" | "_takeNamedCheckpoint">;
+  readonly #original: Pick<
+    SequenceMembers,
+    "_decodeTokens" | "_resolveSamplerConfig" | "_eraseContextTokenRanges" | "_takeNamedCheckpoint"
+  >;
+  /** Set while the host samples with a config that has been resolved already. */
+  #config: SamplerConfig | undefined;
 
   constructor(readonly sequence: LlamaContextSequence) {
     this.#members = sequence as unknown as SequenceMembers;
     this.window = SlidingWindow.of(sequence);
-    const {_decodeTokens, _eraseContextTokenRanges, _takeNamedCheckpoint} = this.#members;
-    this.#original = {_decodeTokens, _eraseContextTokenRanges, _takeNamedCheckpoint};
-    this.batches = Batches.of(sequence);
+    const {_decodeTokens, _resolveSamplerConfig, _eraseContextTokenRanges, _takeNamedCheckpoint} = this.#members;
+    this.#original = {_decodeTokens, _resolveSamplerConfig, _eraseContextTokenRanges, _takeNamedCheckpoint};
+    this.batches = Batches.of(sequence.context);
     this.#forDrafts = viewForDrafts(sequence);
   }
 
   /** Whether part of the model's state cannot be cut, only restored. */
   get isRecurrent(): boolean {
     return isRecurrent(this.sequence.model);
-  }
-
-  /** llama.cpp's id for it. */
-  get lane(): number {
-    return this.#members._sequenceId;
   }
 
   /** Changes this one sequence, never its prototype. Returns a function that undoes it. */
@@ -205,10 +252,12 @@ export class SequenceInternals {
     const replacements: Partial<SequenceMembers> = {
       _speculativeEvaluate(tokens, metadata, options) {
         const {contextShiftOptions, tokenPredictor: _, ...rest} = options;
-        return hooks.generate({...rest, contextShift: contextShiftOptions}, (changed) =>
+        const wantsMetadata = metadata.probabilities === true || metadata.confidence === true;
+        return hooks.generate({...rest, contextShift: contextShiftOptions}, wantsMetadata, (changed) =>
           members._evaluate(tokens, metadata, {...changed, contextShiftOptions}),
         );
       },
+      _resolveSamplerConfig: (options) => this.#config ?? this.#original._resolveSamplerConfig.call(members, options),
       _decodeTokens: (tokens, logits, priority, meter, shift, sample, afterBatch) =>
         hooks.decode({tokens, logits, priority, meter, shift, sample, afterBatch}),
       ...Object.fromEntries(WHOLE_CACHE.map((name) => [name, withoutDrafts(members[name])])),
@@ -262,6 +311,16 @@ export class SequenceInternals {
     return this.#original._decodeTokens.call(this.#members, tokens, logits, priority, meter, shift, sample, afterBatch);
   }
 
+  /** Gives what `choose` does, or else what the host's own `sample` does. Either way the options' functions run once. */
+  sample(options: SequenceEvaluateOptions, choose: (config: SamplerConfig) => unknown, sample: () => unknown): unknown {
+    this.#config = this.#original._resolveSamplerConfig.call(this.#members, options);
+    try {
+      return choose(this.#config) ?? sample();
+    } finally {
+      this.#config = undefined;
+    }
+  }
+
   /** Erases the hidden tokens. A recurrent model loses the tokens since its last checkpoint too. @param before Runs between batches. */
   async eraseHidden(before: () => void): Promise<void> {
     const start = this.sequence.nextTokenIndex;
@@ -274,11 +333,15 @@ export class SequenceInternals {
   }
 
   /** Has the sequence show these as its tokens while some of them are being evaluated again. */
-  async showing<T>(tokens: Token[], action: () => Promise<T>): Promise<T> {
-    const shown = {contextTokens: () => [...tokens], nextTokenIndex: () => tokens.length};
-    for (const [name, get] of Object.entries(shown))
-      Object.defineProperty(this.sequence, name, {get, configurable: true});
-    return action().finally(() => Object.keys(shown).forEach((name) => Reflect.deleteProperty(this.sequence, name)));
+  showing<T>(tokens: Token[], action: () => Promise<T>): Promise<T> {
+    const shown = {
+      get contextTokens() {
+        return [...tokens];
+      },
+      nextTokenIndex: tokens.length,
+    };
+    const undo = replaceMembers(this.sequence, shown);
+    return action().finally(undo);
   }
 
   /** Lets `eraseHidden` take a recurrent state back to where it is now. */

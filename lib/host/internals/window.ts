@@ -6,7 +6,7 @@
 
 import type {LlamaContext, LlamaContextSequence} from "node-llama-cpp";
 import {isRecurrent} from "../device.js";
-import {Batches} from "./context.js";
+import {Batches, type NativeContext, nativeContextOf} from "./context.js";
 import {lacking} from "./lacking.js";
 import {replaceMembers} from "./replace.js";
 
@@ -14,12 +14,6 @@ import {replaceMembers} from "./replace.js";
 const CACHE_STEP = 256;
 
 type Range = {start: number; end: number};
-
-interface NativeCache {
-  removeTokenCellsFromSequence(id: number, start: number, end: number): boolean;
-  getSequenceKvCacheMinPosition(id: number): number;
-  disposeSequence(id: number): void;
-}
 
 interface Members {
   _sequenceId: number;
@@ -29,13 +23,12 @@ interface Members {
   _checkpoints: {pruneFromEndToIndex(index: number): void};
 }
 
-const cacheOf = (context: LlamaContext) => (context as unknown as {_ctx: NativeCache})._ctx;
 const membersOf = (sequence: LlamaContextSequence) => sequence as unknown as Members;
 
 export function missingForWindows(sequence: LlamaContextSequence): string[] {
   const methods = ["removeTokenCellsFromSequence", "getSequenceKvCacheMinPosition", "disposeSequence"];
   return [
-    ...lacking(cacheOf(sequence.context), "function", methods),
+    ...lacking(nativeContextOf(sequence.context), "function", methods),
     ...lacking(membersOf(sequence)._checkpoints, "function", ["pruneFromEndToIndex"]),
     ...lacking(sequence, "number", ["_nextTokenIndex"]),
     ...lacking(sequence, "object", ["_contextTokens"]),
@@ -106,7 +99,7 @@ export class SlidingWindow {
    */
   #watchErasing(): void {
     const erase = membersOf(this.#sequence)._eraseContextTokenRanges;
-    const batches = Batches.of(this.#sequence);
+    const batches = Batches.of(this.#sequence.context);
     const dropFrom = (position: number) => batches.between(async () => this.#dropCheckpointsFrom(position));
     membersOf(this.#sequence)._eraseContextTokenRanges = function (ranges, options) {
       const starts = ranges.filter(({start, end}) => start !== end).map(({start, end}) => Math.min(start, end));
@@ -124,13 +117,13 @@ export class SlidingWindow {
   static #windowsOf(context: LlamaContext): Map<number, WeakRef<SlidingWindow>> {
     const known = this.#byId.get(context);
     if (known) return known;
-    const [windows, cache] = [new Map<number, WeakRef<SlidingWindow>>(), cacheOf(context)];
+    const [windows, cache] = [new Map<number, WeakRef<SlidingWindow>>(), nativeContextOf(context)];
     const {removeTokenCellsFromSequence: remove, disposeSequence: empty} = cache;
     const windowOf = (id: number) => {
       const window = windows.get(id)?.deref();
       return window && !window.#sequence.disposed ? window : undefined;
     };
-    const guarded: Partial<NativeCache> = {
+    const guarded: Partial<NativeContext> = {
       removeTokenCellsFromSequence(id, start, end) {
         const window = windowOf(id);
         if (window && !window.#mayErase({start, end}, cache.getSequenceKvCacheMinPosition(id))) return false;

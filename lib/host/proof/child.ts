@@ -1,5 +1,5 @@
-// The program that prove.ts starts. It reads logits through the door and computes them on the kernels, and holds both to
-// what the host's public API gives.
+// The program that prove.ts starts. It reads logits through the door, drafts through it and computes on the kernels, and
+// holds each to what the host's public API gives.
 
 import assert from "node:assert/strict";
 import {getLlama, type Llama, type LlamaContextSequence, type Token} from "node-llama-cpp";
@@ -9,7 +9,7 @@ import {findDoor, type FoundDoor} from "../internals/door.js";
 import {VOCABULARY_SIZE} from "./model.js";
 import type {Progress, Task} from "./prove.js";
 
-const TEXT = [5, 9, 4, 11, 7] as Token[];
+const TEXT = [0, 1, 2, 3, 4] as Token[];
 /** How far a probability may be from the host's, as a share of it. Its cache has 16 bits, and a wrong row is off by far more. */
 const TOLERANCE = 0.03;
 
@@ -64,6 +64,11 @@ try {
   native.confirm(VOCABULARY_SIZE);
   const isRead = hosts.every((row, index) => isClose(row, native.topToken(index) ?? [0, NaN]));
   assert.ok(isRead, "The logits that foretoken reads from this node-llama-cpp are not those that it gives.");
+  // A longer text first, so that the cache has to go back.
+  const borrowed = native.borrow(2, 32, 24, false);
+  const [, drafted] = [8, TEXT.length].map((length) => borrowed.exercise([[1, length, length - 1]], false));
+  const isDrafted = hosts.slice(1).every((row, index) => isClose(row, drafted?.[index] ?? [0, NaN]));
+  assert.ok(isDrafted, "A draft model gives other logits in this node-llama-cpp when foretoken runs it.");
 
   await begin("kernels");
   native.startKernels();

@@ -9,7 +9,7 @@ use foretoken_llama::sampling::{Candidates, Outside};
 use foretoken_llama::{Interrupt, Request};
 use tokio::sync::oneshot;
 
-use super::super::backend::{Backend, Rows, Served};
+use super::super::backend::Backend;
 use super::*;
 
 /// A model that always says 1, but panics the first time.
@@ -17,10 +17,9 @@ use super::*;
 struct Flaky(AtomicBool);
 
 impl Backend for Flaky {
-    fn evaluate(&self, _: Vec<Request>, _: u32, _: Interrupt) -> Result<Served> {
+    fn evaluate(&self, _: &[Request], _: u32, _: Interrupt) -> Result<(Vec<Vec<Candidates>>, usize)> {
         assert!(self.0.swap(true, Ordering::Relaxed), "injected");
-        let rows = vec![Rows { candidates: vec![Candidates::from_logits(&[0.0, 9.0])?], followed: None }];
-        Ok(Served { rows, tokens: 1, steps: 1 })
+        Ok((vec![vec![Candidates::from_logits(&[0.0, 9.0])?]], 1))
     }
 }
 
@@ -46,13 +45,17 @@ fn engine_with(backend: Flaky) -> Commands {
     commands.send(|actor| {
         let vocabulary = Arc::new(Vocabulary::new("gpt2", [("a", TokenType::Normal), ("b", TokenType::Normal)]));
         let mapping = Arc::new(Mapping::between(vocabulary.clone(), vocabulary).expect("the same tokens"));
-        actor.add_model(1, ModelTraits::default(), Worker { backend: Box::new(backend), mapping, capacity: 64 });
+        actor.add_model(
+            1,
+            ModelTraits::default(),
+            Arc::new(Worker { backend: Box::new(backend), mapping, capacity: 64 }),
+        );
         for (id, retrieval) in [(0, Retrieval::Off), (1, Retrieval::Longest)] {
             let setup =
                 SequenceSetup { host: Arc::<Flaky>::default(), users_chain: None, cancellation: Default::default() };
             actor.open(id, Config { max_tokens: 2, retrieval, ..Config::default() }, setup);
         }
-        actor.set_model(0, Some(1));
+        actor.set_model(0, Some(1), None);
         actor.tell(1, Event::PredictedOutput(vec![7, 8, 9]));
     });
     commands

@@ -122,6 +122,12 @@ impl Acceptance {
         })
     }
 
+    /// About how many of the model's guesses have less than this confidence.
+    pub fn share_of_guesses_below(&self, confidence: f64) -> f64 {
+        let outcomes = self.frequencies(None).into_iter().zip(CONFIDENCES.iter().cycle());
+        outcomes.filter(|&(_, &typical)| typical < confidence).map(|(frequency, _)| frequency).sum()
+    }
+
     /// Learns from the real token at a position with these hints.
     pub fn observe_hints(&mut self, hints: &Hints, actual: Token) {
         self.trend.iter_mut().for_each(|trend| *trend *= 1.0 - TREND_FADING);

@@ -1,35 +1,26 @@
-//! What the target's passes and a draft model's steps cost.
+//! What the target's passes and a draft model's steps cost: as learned from each timing, or from a table.
 
-use super::curve::CostCurve;
-use super::race::Fastest;
+use super::curve::{CostCurve, SIZES};
+use super::{CostTable, Timings};
 use crate::proposer::draft_model::Effort;
-use crate::{Device, ModelTraits, Target};
+use crate::{ModelTraits, Target};
 
 /// The weight of the latest timing of a checkpoint or a rollback.
 const RATE: f64 = 0.15;
-/// A step of a small model costs more than its share of the target's size. The factor is from `bench/costs`. What
-/// launching its layers adds on a GPU, in passes of the target, is an estimate.
-const CPU_STEP_FACTOR: f64 = 1.4;
-const GPU_STEP_OVERHEAD: f64 = 0.1;
+/// Where a change of shape is dear, each of a draft model's batches has this many tokens of a sequence. After a draft
+/// that was all accepted there are two new ones, and otherwise one that is in the cache is evaluated again.
+pub const STEADY_STEP: usize = 2;
 
 pub struct PassCosts {
     curve: CostCurve,
     /// Saving a recurrent state before a draft, and going back after a refuted one.
     checkpoint_ms: f64,
     rollback_ms: f64,
-    pub fastest: Fastest,
 }
 
 impl PassCosts {
     pub fn new(target: &Target) -> Self {
-        let (checkpoint_ms, rollback_ms, fastest) = Default::default();
-        Self { curve: CostCurve::of_target(target.device), checkpoint_ms, rollback_ms, fastest }
-    }
-
-    /// Costs that follow from the device alone. No timing has set their scale, so a pass takes 1.
-    pub fn fixed(target: &Target) -> Self {
-        let learning = Self::new(target);
-        Self { curve: learning.curve.fixed(), rollback_ms: f64::from(target.is_recurrent), ..learning }
+        Self { curve: CostCurve::of_target(target.device), checkpoint_ms: 0.0, rollback_ms: 0.0 }
     }
 
     /// Learns from a pass that read the weights once for each of these batches.
@@ -37,8 +28,6 @@ impl PassCosts {
         let Some(&largest) = batches.iter().max() else { return };
         let ms = ms * self.curve.expected(largest) / batches.iter().map(|&it| self.curve.expected(it)).sum::<f64>();
         self.curve.observe(largest, ms);
-        // The curve is trusted for small batches only, so this errs in the draft model's favour.
-        self.fastest.observe(ms * self.curve.expected(1) / self.curve.expected(largest.min(4)));
     }
 
     pub fn observe_checkpoint(&mut self, ms: f64) {
@@ -58,78 +47,139 @@ pub struct StepCosts {
     curve: CostCurve,
     /// What a step is taken to cost until both models have been timed.
     size_ratio: f64,
-    pub fastest: Fastest,
 }
 
 impl StepCosts {
     pub fn new(model: &ModelTraits) -> Self {
-        Self { curve: CostCurve::of_draft(model.device), size_ratio: model.size_ratio, fastest: Fastest::default() }
+        Self { curve: CostCurve::of_draft(model.device), size_ratio: model.size_ratio }
     }
 
-    /// Costs that follow from the device and the models' sizes alone.
-    pub fn fixed(model: &ModelTraits) -> Self {
-        let size_ratio = match model.device {
-            Device::Gpu => model.size_ratio + GPU_STEP_OVERHEAD,
-            _ => model.size_ratio * CPU_STEP_FACTOR,
-        };
-        Self { curve: CostCurve::of_draft(model.device).fixed(), size_ratio, fastest: Fastest::default() }
-    }
-
-    pub fn observe(&mut self, Effort { tokens, steps, ms }: Effort, is_step: bool) {
-        if tokens > 0 && steps > 0 {
-            self.curve.observe(tokens.div_ceil(steps), ms / steps as f64);
-            if is_step {
-                self.fastest.observe(ms / steps as f64);
-            }
+    pub fn observe(&mut self, Effort { tokens, ms }: Effort) {
+        if tokens > 0 {
+            self.curve.observe(tokens, ms);
         }
     }
+}
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    Learned { target: &'a PassCosts, model: Option<&'a StepCosts> },
+    Table(&'a CostTable),
 }
 
 /// The costs for `width` sequences that draft alike, in plain passes of those sequences. Sizes are tokens of each.
 #[derive(Clone, Copy)]
 pub struct Costs<'a> {
-    pub target: &'a PassCosts,
-    pub model: Option<&'a StepCosts>,
+    pub source: Source<'a>,
     pub width: usize,
+    /// Whether other batches come between theirs, so that each is a change of shape whatever its size.
+    pub is_interleaved: bool,
 }
 
-impl Costs<'_> {
+impl<'a> Costs<'a> {
+    /// The only sizes that a pass may have, if the costs are from a table: those that were timed, and the largest.
+    pub fn sizes(&self) -> Option<impl Iterator<Item = usize> + 'a> {
+        let Source::Table(table) = self.source else { return None };
+        Some(table.target.steady.iter().map(|&(size, _)| size).filter(|&size| size < SIZES).chain([SIZES]))
+    }
+
+    /// What the first and the second pass of a new size add.
+    pub fn change(&self) -> [f64; 2] {
+        let Source::Table(table) = self.source else { return [0.0; 2] };
+        table.target.change.map(|ms| if self.is_interleaved { 0.0 } else { ms / self.unit() })
+    }
+
     pub fn pass(&self, size: usize) -> f64 {
-        (self.target.curve.expected(size * self.width) + self.checkpoints(size)) / self.unit()
+        (self.pass_ms(size * self.width) + self.checkpoints_ms(size)) / self.unit()
     }
 
     /// The cost to plan with, so that sizes that have not been timed get tried.
     pub fn optimistic_pass(&self, size: usize) -> f64 {
-        (self.target.curve.optimistic(size * self.width) + self.checkpoints(size)) / self.unit()
+        let Source::Learned { target, .. } = self.source else { return self.pass(size) };
+        (target.curve.optimistic(size * self.width) + self.checkpoints_ms(size)) / self.unit()
     }
 
     /// A batch of one of the sequences alone.
     pub fn lone_pass(&self, size: usize) -> f64 {
-        self.target.curve.expected(size) / self.unit()
+        self.pass_ms(size) / self.unit() + 2.0 * self.change()[0] + self.change()[1]
     }
 
     pub fn rollback(&self) -> f64 {
-        self.target.rollback_ms * self.width as f64 / self.unit()
+        let ms = match self.source {
+            Source::Learned { target, .. } => target.rollback_ms,
+            Source::Table(table) => table.rollback_ms,
+        };
+        ms * self.width as f64 / self.unit()
+    }
+
+    /// Whether the draft model's batches should keep one shape, because a change is dear.
+    pub fn has_steady_steps(&self) -> bool {
+        self.steady_draft().is_some()
+    }
+
+    /// Whether a step with this many new tokens is faster in batches of [`STEADY_STEP`] than in one.
+    pub fn is_step_split(&self, size: usize) -> bool {
+        self.split_step(size).is_some_and(|cost| cost <= self.one_batch_step(size * self.width))
     }
 
     pub fn step(&self, size: usize) -> f64 {
-        self.lone_step(size * self.width)
+        self.one_batch_step(size * self.width).min(self.split_step(size).unwrap_or(f64::INFINITY))
     }
 
+    /// A step of one of the sequences alone.
     pub fn lone_step(&self, size: usize) -> f64 {
-        let Some(StepCosts { curve, size_ratio, .. }) = self.model else { return 0.0 };
-        if curve.is_measured() && self.target.curve.is_measured() {
-            curve.optimistic(size) / self.unit()
-        } else {
-            size_ratio * curve.expected(size) / curve.expected(1) * self.lone_pass(1)
+        if self.width == 1 { self.step(size) } else { self.one_batch_step(size) }
+    }
+
+    /// What the draft model takes for so many tokens of a prompt.
+    pub fn prefill(&self, length: usize) -> f64 {
+        self.one_batch_step(length.max(1))
+    }
+
+    fn one_batch_step(&self, size: usize) -> f64 {
+        match self.source {
+            Source::Table(CostTable { draft: Some(draft), .. }) => {
+                (draft.ms(size) + if self.is_interleaved { draft.change[0] } else { draft.excursion_ms() })
+                    / self.unit()
+            }
+            Source::Learned { target, model: Some(StepCosts { curve, size_ratio }) } => {
+                if curve.is_measured() && target.curve.is_measured() {
+                    curve.optimistic(size) / self.unit()
+                } else {
+                    size_ratio * curve.expected(size) / curve.expected(1) * self.lone_pass(1)
+                }
+            }
+            _ => 0.0,
         }
     }
 
-    fn checkpoints(&self, size: usize) -> f64 {
-        if size > 1 && self.target.curve.is_measured() { self.target.checkpoint_ms * self.width as f64 } else { 0.0 }
+    fn split_step(&self, size: usize) -> Option<f64> {
+        Some(size.div_ceil(STEADY_STEP) as f64 * self.steady_draft()?.ms(STEADY_STEP * self.width) / self.unit())
+    }
+
+    fn steady_draft(&self) -> Option<&Timings> {
+        let Source::Table(table) = self.source else { return None };
+        table.draft.as_ref().filter(|draft| draft.is_change_dear() && !self.is_interleaved)
+    }
+
+    fn pass_ms(&self, size: usize) -> f64 {
+        match self.source {
+            Source::Learned { target, .. } => target.curve.expected(size),
+            Source::Table(table) => table.target.ms(size) + f64::from(self.is_interleaved) * table.target.change[0],
+        }
+    }
+
+    fn checkpoints_ms(&self, size: usize) -> f64 {
+        let ms = match self.source {
+            _ if size == 1 => 0.0,
+            Source::Learned { target, .. } if !target.curve.is_measured() => 0.0,
+            Source::Learned { target, .. } => target.checkpoint_ms,
+            Source::Table(table) => table.checkpoint_ms,
+        };
+        ms * self.width as f64
     }
 
     fn unit(&self) -> f64 {
-        self.target.curve.expected(self.width)
+        self.pass_ms(self.width)
     }
 }

@@ -24,7 +24,7 @@ const OPTIMISM: f64 = 0.25;
 const FIRST_TRY: f64 = 0.82;
 /// Each further token is taken to add at least this share of the first. If noise made tokens seem free,
 /// every round would draft them, and a single token would never be timed again.
-const LEAST_SLOPE: f64 = 0.005;
+pub const LEAST_SLOPE: f64 = 0.005;
 
 #[derive(Clone)]
 pub struct CostCurve {
@@ -106,11 +106,6 @@ impl CostCurve {
             // On our kernels a few tokens are cheap enough to be tried anyway.
             has_timed_several: matches!(device, Device::Kernels { .. }),
         }
-    }
-
-    /// The first belief as a certainty, for an answer that learns nothing from timings.
-    pub fn fixed(self) -> Self {
-        Self { covariance: vec![[0.0; SIZES]; SIZES], has_timed_several: true, ..self }
     }
 
     pub fn is_measured(&self) -> bool {

@@ -6,14 +6,19 @@ mod curve;
 mod lengths;
 mod logistic;
 mod pace;
-mod race;
+mod shapes;
+mod survey;
+mod table;
 mod trust;
 
 pub use acceptance::Acceptance;
 pub(crate) use acceptance::{OUTCOMES, Prospect};
-pub(crate) use costs::{Costs, PassCosts, StepCosts};
+pub(crate) use costs::{Costs, PassCosts, STEADY_STEP, Source, StepCosts};
 pub(crate) use lengths::AnswerLengths;
 pub(crate) use pace::Pace;
+pub(crate) use shapes::Shapes;
+pub use survey::Survey;
+pub use table::{CostTable, Timings};
 
 /// The longest draft that the scheduler chooses by itself.
 pub(crate) const LONGEST_CHOICE: usize = curve::SIZES - 1;

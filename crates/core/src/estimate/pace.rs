@@ -1,5 +1,7 @@
 //! Running averages over rounds. Time is counted in plain passes, so that they survive a change in the machine's load.
 
+use super::Shapes;
+
 /// The weight of the latest round.
 const RATE: f64 = 0.15;
 /// The same for what the model gains, which is to hold for whole answers.
@@ -16,11 +18,22 @@ pub struct Pace {
     pub model_gain: Option<f64>,
     /// Time that is set aside for trying an idle model again.
     pub saved_for_probes: f64,
+    pub shapes: Shapes,
+    /// The answer's real tokens, less the time that its rounds have taken.
+    lead: f64,
 }
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { tokens: 1.0, passes: 1.0, double_steps: 0.0, model_gain: None, saved_for_probes: 0.0 }
+        Self {
+            tokens: 1.0,
+            passes: 1.0,
+            double_steps: 0.0,
+            model_gain: None,
+            saved_for_probes: 0.0,
+            shapes: Shapes::default(),
+            lead: 0.0,
+        }
     }
 }
 
@@ -33,6 +46,23 @@ impl Pace {
     /// The rounds that so many tokens take.
     pub fn rounds(&self, tokens: f64) -> f64 {
         tokens / self.tokens
+    }
+
+    /// How far the answer has fallen behind plain decoding, if it has.
+    pub fn loss(&self) -> f64 {
+        (-self.lead).max(0.0)
+    }
+
+    pub fn begin_answer(&mut self) {
+        (self.shapes, self.lead) = Default::default();
+    }
+
+    pub fn observe_token(&mut self) {
+        self.lead += 1.0;
+    }
+
+    pub fn observe_time(&mut self, passes: f64) {
+        self.lead -= passes;
     }
 
     pub fn observe_round(&mut self, tokens: f64, passes: f64) {

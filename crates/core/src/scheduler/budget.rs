@@ -1,7 +1,7 @@
 //! Decides when a model that has fallen behind the text is worth bringing back. All amounts are in
 //! single-token passes of the target.
 
-use crate::estimate::Pace;
+use crate::estimate::{Costs, Pace};
 use crate::{Device, ModelTraits};
 
 /// The share of the target's prefill time that the model's prefill may add before the first token.
@@ -11,9 +11,13 @@ const PREFILL_SHARE: f64 = 0.1;
 /// On our kernels drafting saves more, and a token of the prefill costs less.
 const LONGEST_CPU_PREFILL: f64 = 100.0;
 const LONGEST_PREFILL_ON_KERNELS: f64 = 300.0;
-/// The largest draft, beside its target, that can pay on llama.cpp's CPU kernels, and on anything else.
-const LARGEST_CPU_DRAFT: f64 = 0.25;
-const LARGEST_DRAFT: f64 = 0.5;
+/// The same limit where the costs are from a table, in passes.
+const LONGEST_TIMED_PREFILL: f64 = 30.0;
+/// How often a good draft model is right. SmolLM2-135M is, for the 1.7B, on 55% to 85% of a general text.
+const GOOD_ACCEPTANCE: f64 = 0.8;
+/// Where a change of shape is dear, the most that a drafted token may cost on node-llama-cpp's loop. That loop samples
+/// refuted tokens too, and changes its shape at each doubtful guess. In replay, 0.1 gains 1.3× and 0.38 loses 4%.
+const DEAREST_TOKEN_ON_HOST_LOOP: f64 = 0.25;
 /// The share of the time of unpredictable rounds that goes to probing an idle model.
 const PROBE_SHARE: f64 = 0.006;
 
@@ -60,9 +64,16 @@ impl Budget {
 
     /// Whether the model takes part in a repeatable answer to a state of this length. What it has in its cache
     /// depends on earlier requests, so that has no say.
-    pub fn admits(model: &ModelTraits, target: Device, length: usize) -> bool {
-        model.size_ratio <= if target == Device::Cpu { LARGEST_CPU_DRAFT } else { LARGEST_DRAFT }
-            && is_short(model, length)
+    pub fn admits(costs: &Costs, length: usize) -> bool {
+        let pays = |size: usize| {
+            let tokens = (1.0 - GOOD_ACCEPTANCE.powi(size as i32)) / (1.0 - GOOD_ACCEPTANCE);
+            tokens > costs.pass(size) + costs.step(1) * (size - 1) as f64
+        };
+        (2..=8).any(pays) && costs.prefill(length) <= LONGEST_TIMED_PREFILL
+    }
+
+    pub fn loses_on_host_loop(costs: &Costs) -> bool {
+        costs.change() != [0.0; 2] && costs.step(1) + costs.pass(2) - 1.0 > DEAREST_TOKEN_ON_HOST_LOOP
     }
 
     /// The model's part in a round in which it would gain `gain` but for a backlog that costs `cost`. It catches

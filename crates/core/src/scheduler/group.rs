@@ -4,10 +4,11 @@ use super::budget::{Budget, Turn};
 use super::jobs::{WORTH_GOING_ON, Wish};
 use super::member::{Draft, Member, Scheduled, Sequences};
 use super::plan::{Plan, reaches_of};
-use crate::estimate::LONGEST_CHOICE;
+use super::value::Room;
+use crate::estimate::{Costs, LONGEST_CHOICE, Pace, STEADY_STEP, Source};
 use crate::models::Models;
 use crate::sequence::{Line, Sequence};
-use crate::{Demand, Follow, Retrieval, SequenceId};
+use crate::{Demand, Retrieval, SequenceId};
 
 /// Without a cost to weigh, hints are offered as far as they have this chance of being reached.
 const PLAUSIBLE: f64 = 0.08;
@@ -21,15 +22,13 @@ pub struct Entry {
     turn: Option<Turn>,
     /// Whether it takes what is ready.
     pub is_stopped: bool,
-    /// Whether a remote model has been asked for all of its draft.
-    has_followed: bool,
     /// What its steps have cost, in plain passes.
     drafting: f64,
 }
 
 impl Entry {
     pub fn new(member: Member) -> Self {
-        Self { member, turn: None, is_stopped: false, has_followed: false, drafting: 0.0 }
+        Self { member, turn: None, is_stopped: false, drafting: 0.0 }
     }
 }
 
@@ -41,8 +40,38 @@ struct Offer {
     /// The most tokens that the scheduler may choose, and those that are owed whatever they cost.
     choice: usize,
     owed: usize,
-    /// Whether the model may take a step for it.
+    /// Whether the model may take a step for it, and whether it could if that paid.
     can_step: bool,
+    is_model_at_hand: bool,
+}
+
+/// What a group's pass is expected to be, for the pace to learn from once the round is over.
+pub struct Expectation {
+    /// The tokens that it brings, and its time with the drafting, in plain passes.
+    tokens: f64,
+    passes: f64,
+    /// The sequences that it is for.
+    members: Vec<SequenceId>,
+    size: usize,
+    values_by_size: Vec<(usize, f64)>,
+}
+
+impl Expectation {
+    /// Without a shared pace, its one member has the pass to itself.
+    pub fn teach(self, sequences: &mut Sequences, mut shared: Option<&mut Pace>) {
+        let teach = |pace: &mut Pace| {
+            pace.observe_round(self.tokens, self.passes);
+            pace.shapes.observe(self.size, self.values_by_size.iter().copied());
+        };
+        for id in &self.members {
+            let Some(Scheduled { sequence, .. }) = sequences.get_mut(id) else { continue };
+            sequence.experience.pace.observe_time(self.passes);
+            if shared.is_none() {
+                teach(&mut sequence.experience.pace);
+            }
+        }
+        shared.iter_mut().for_each(|pace| teach(pace));
+    }
 }
 
 /// Members with adjacent lanes.
@@ -51,14 +80,23 @@ pub struct Group<'a> {
     pub sequences: &'a mut Sequences,
     pub models: &'a Models,
     pub is_alone: bool,
+    /// Whether the pass has other batches than this one.
+    pub is_interleaved: bool,
     pub wishes: &'a mut Vec<(SequenceId, Wish)>,
 }
 
 impl Group<'_> {
-    /// Adds its wishes, and its drafts as they are without those. Returns the tokens and the time to expect of them.
-    pub fn plan(&mut self, drafts: &mut Vec<Draft>) -> Option<(f64, f64)> {
+    /// Adds its wishes, and its drafts as they are without those. Returns what to expect of them, once
+    /// there are no wishes.
+    pub fn plan(&mut self, drafts: &mut Vec<Draft>) -> Option<Expectation> {
+        self.leave_model_out_if_host_loop_loses();
         let offers: Vec<Offer> = self.entries.iter().map(|entry| self.offer(entry)).collect();
-        let longest = offers.iter().map(|it| it.room).min()?.min(offers.iter().map(|it| it.choice).max()?);
+        let (shared, choice) = (offers.iter().map(|it| it.room).min()?, offers.iter().map(|it| it.choice).max()?);
+        // Any token that only fills a pass up is refuted, and a recurrent target would have to go back for it.
+        let is_host_loop = self.entries.iter().any(|entry| matches!(entry.member.demand, Demand::HostLoop { .. }));
+        let padded = (!is_host_loop && !self.models.target.is_recurrent).then_some(shared.min(LONGEST_CHOICE));
+        let losses = self.entries.iter().filter_map(|entry| Some(self.sequence(entry)?.experience.pace.loss()));
+        let room = Room { longest: shared.min(choice), padded, loss: losses.fold(0.0, f64::max) };
         let known = offers.iter().filter(|offer| offer.can_step).map(|offer| offer.line.known).min();
         let known = known.or(offers.iter().map(|offer| offer.line.known).max())?;
 
@@ -66,23 +104,48 @@ impl Group<'_> {
         let first = offers.iter().position(|offer| offer.can_step).unwrap_or(0);
         let leader = self.sequence(&self.entries[first]);
         let own = leader.filter(|_| self.is_alone);
-        let is_fixed = own.is_some_and(|sequence| sequence.answer.is_repeatable);
-        let costs = self.models.costs(leader.and_then(Sequence::model), offers.len(), is_fixed);
+        let table = leader.and_then(|sequence| sequence.table.clone());
+        let is_repeatable = own.is_some_and(|sequence| sequence.answer.is_repeatable);
+        let costs = self.models.costs(table.as_deref(), leader.and_then(Sequence::model), offers.len(), is_repeatable);
+        let costs = Costs { is_interleaved: self.is_interleaved, ..costs };
         let pace = own.map_or(&self.models.shared_pace, |sequence| &sequence.experience.pace);
         let lines: Vec<&Line> = offers.iter().map(|offer| &offer.line).collect();
-        let plan = Plan::new(&lines, known, longest, costs, pace);
+        let plan = Plan::new(&lines, known, room, costs, pace);
         let worth = leader.filter(|_| offers[first].can_step).map(|it| plan.worth_of_step(&it.experience.acceptance));
         let gain = worth.unwrap_or(0.0) / pace.rate() / offers.len() as f64;
 
-        let length = plan.length();
+        let owed = if let [only] = &offers[..] { only.owed.min(only.line.candidates.len()) } else { 0 };
+        let length = plan.length().max(owed);
         for (index, offer) in offers.iter().enumerate() {
             let wish = self.wish(index, offer, &plan, (offer.line.known == known).then_some(gain));
             self.wishes.extend(self.entries[index].member.sequence.zip(wish));
             drafts.push(self.draft(&self.entries[index], offer, &plan, length));
         }
-        let is_weighed = self.entries.iter().any(|entry| matches!(entry.member.demand, Demand::Loop { .. }));
+        let is_weighed = |entry: &Entry| matches!(entry.member.demand, Demand::Loop { .. } | Demand::HostLoop { .. });
+        if !self.wishes.is_empty() || !self.entries.iter().any(is_weighed) {
+            return None;
+        }
         let drafting = self.entries.iter().map(|entry| entry.drafting).fold(0.0, f64::max);
-        is_weighed.then(|| (1.0 + plan.expected_gain(length), costs.pass(length + 1) + drafting))
+        let asked = self.sequence(&self.entries[first]).filter(|_| offers[first].is_model_at_hand);
+        let size = plan.prices.size_for(length);
+        Some(Expectation {
+            tokens: 1.0 + plan.expected_gain(length),
+            passes: costs.pass(size) + drafting,
+            members: self.entries.iter().filter_map(|entry| entry.member.sequence).collect(),
+            size,
+            values_by_size: plan.values_by_size(asked.map(|it| (&it.experience.acceptance, it.config.min_confidence))),
+        })
+    }
+
+    fn leave_model_out_if_host_loop_loses(&mut self) {
+        let [Entry { member: Member { sequence: Some(id), demand: Demand::HostLoop { .. }, .. }, .. }] = self.entries
+        else {
+            return;
+        };
+        if let Some(Scheduled { sequence, .. }) = self.sequences.get_mut(id) {
+            let costs = self.models.costs(sequence.table.as_deref(), sequence.model(), 1, false);
+            sequence.answer.is_left_out = sequence.config.min_tokens == 0 && Budget::loses_on_host_loop(&costs);
+        }
     }
 
     fn sequence(&self, entry: &Entry) -> Option<&Sequence> {
@@ -93,6 +156,7 @@ impl Group<'_> {
         let (room, usable) = match entry.member.demand {
             Demand::Everything => (usize::MAX, 0),
             Demand::Loop { room, usable } => (room, usable),
+            Demand::HostLoop { room } => (room, 1),
             Demand::Prompt { size, .. } => return Offer { room: size.saturating_sub(1), ..Offer::default() },
         };
         let Some(sequence) = self.sequence(entry) else { return Offer { room, ..Offer::default() } };
@@ -103,18 +167,22 @@ impl Group<'_> {
         let left = self.models.lengths.most_remaining(sequence.written()).filter(|_| !sequence.answer.is_repeatable);
         let choice = config.max_tokens.min(room).min(usable).min(left.map_or(LONGEST_CHOICE, |left| left - 1));
         let choice = choice.min(LONGEST_CHOICE);
-        let line = sequence.line(&self.models.target, choice.max(owed), owed);
+        let keeps_shape = !self.is_interleaved && sequence.table.as_ref().is_some_and(|table| table.is_change_dear());
+        let fills = keeps_shape && config.fills_with_doubtful && matches!(entry.member.demand, Demand::Loop { .. });
+        let min_confidence = if fills { 0.0 } else { config.min_confidence };
+        let line = sequence.line(&self.models.target, choice.max(owed), owed, min_confidence);
 
         let is_far_behind = sequence.drafter.as_ref().is_some_and(|drafter| drafter.is_catching_up());
         let reach = reaches_of(&line, 0).take(line.known).last().unwrap_or(1.0);
+        // A shared step keeps its shape only if no sequence stops before the others.
         let is_wanted = entry.turn.is_none_or(|turn| turn == Turn::Draft)
-            && !(entry.has_followed || is_far_behind)
-            && (self.is_alone || reach >= WORTH_GOING_ON);
-        let can_step = line.is_open
-            && (is_wanted || line.known < owed)
-            && !(entry.is_stopped || sequence.answer.is_held)
-            && uses_model(sequence, self.models);
-        Offer { line, room, choice, owed, can_step }
+            && !is_far_behind
+            && (self.is_alone || reach >= WORTH_GOING_ON || keeps_shape);
+        let is_usable =
+            line.is_open && !(entry.is_stopped || sequence.answer.is_held) && uses_model(sequence, self.models);
+        let can_step = is_usable && (is_wanted || line.known < owed);
+        let is_behind = is_far_behind || matches!(entry.turn, Some(Turn::StayBehind | Turn::CatchUp { .. }));
+        Offer { line, room, choice, owed, can_step, is_model_at_hand: is_usable && !is_behind }
     }
 
     /// `gain` is what a step would bring, if it is this member's turn for one.
@@ -144,13 +212,16 @@ impl Group<'_> {
                 let remaining = models.lengths.remaining(written).filter(|_| !sequence.answer.is_repeatable);
                 let catching_up = costs.lone_step(backlog.max(1)) - costs.lone_step(1);
                 let rounds = remaining.map(|tokens| pace.rounds(tokens));
-                let margin = if sequence.answer.is_repeatable { 0.0 } else { MARGIN * costs.step(1) };
+                let margin = if matches!(costs.source, Source::Table(_)) { 0.0 } else { MARGIN * costs.step(1) };
                 budget.turn(pace, (gain - margin / costs.width as f64).max(0.0), catching_up, rounds)
             });
             match turn {
                 Turn::Draft if gain > 0.0 => {}
                 _ if models.is_busy(drafter.seat.model) => return None,
-                Turn::CatchUp { share } => return Some(Wish::Instalment(share)),
+                Turn::CatchUp { share } => {
+                    pace.observe_time(share * costs.lone_step(backlog));
+                    return Some(Wish::Instalment(share));
+                }
                 Turn::Useless if offer.choice > 0 && plan.expected_gain(plan.length()) < 1.0 => {
                     return Budget::allows_probe(pace, costs.lone_step(drafter.probe_size()?)).then_some(Wish::Probe);
                 }
@@ -162,15 +233,9 @@ impl Group<'_> {
         }
 
         let hinted = plan.hints_to_check(&offer.line, backlog);
-        let reach = reaches_of(&offer.line, 0).take(offer.line.known).last().unwrap_or(1.0);
-        let follow = drafter.traits.is_remote.then(|| Follow {
-            outputs: if is_owed { offer.owed } else { offer.choice } - offer.line.known,
-            least_reach: if is_owed { 0.0 } else { plan.prices.least_reach() / reach },
-            least_confidence: sequence.config.min_confidence,
-        });
-        entry.has_followed = follow.is_some() && !is_owed && drafter.is_ready_to_step();
+        pace.observe_time(costs.lone_step(backlog.max(1)) - costs.lone_step(backlog.clamp(1, 2)));
         entry.drafting += costs.step(hinted.len() + backlog.clamp(1, 2));
-        Some(Wish::Step(hinted, follow))
+        Some(Wish::Step(hinted, costs.is_step_split(backlog.max(1)).then_some(STEADY_STEP)))
     }
 
     fn draft(&self, entry: &Entry, offer: &Offer, plan: &Plan, common: usize) -> Draft {
@@ -184,7 +249,11 @@ impl Group<'_> {
             _ => (common + plan.extension(&offer.line, common)).max(offer.owed),
         };
         let spare = if self.models.target.is_recurrent { plan.spare(length) } else { 0 };
-        Draft { spare, candidates: offer.line.candidates.iter().take(length).copied().collect(), padded: common }
+        let candidates = offer.line.candidates.iter().take(length).copied().collect();
+        let padded = if entry.member.demand == Demand::Everything { 0 } else { plan.prices.size_for(common) - 1 };
+        let is_last =
+            self.sequence(entry).is_some_and(|it| it.answer.is_left_out && it.config.retrieval == Retrieval::Off);
+        Draft { candidates, padded, keeps_shape: plan.costs.change() != [0.0; 2], spare, is_last }
     }
 }
 
@@ -197,7 +266,7 @@ fn read_prompt(sequence: &mut Sequence, unread: usize, models: &Models) -> Optio
     // With compute of its own, it catches up in the background instead.
     answer.is_active |= drafter.traits.own_compute && !is_owed;
     let reads = *answer.reads_prompt.get_or_insert_with(|| {
-        let cost = models.costs(Some(drafter.seat.model), 1, false).step(backlog.max(1));
+        let cost = models.costs(sequence.table.as_deref(), Some(drafter.seat.model), 1, false).prefill(backlog);
         let is_cheap = Budget::allows_prefill(&drafter.traits, backlog, answer.prompt.saturating_sub(answer.cached))
             && Budget::repays_prefill(pace, cost, models.lengths.remaining(0).map(|tokens| pace.rounds(tokens)));
         is_owed || (is_cheap && !drafter.traits.own_compute)
@@ -211,9 +280,9 @@ fn read_prompt(sequence: &mut Sequence, unread: usize, models: &Models) -> Optio
 
 fn uses_model(sequence: &Sequence, models: &Models) -> bool {
     let (Some(drafter), answer) = (&sequence.drafter, &sequence.answer) else { return false };
+    let costs = || models.costs(sequence.table.as_deref(), Some(drafter.seat.model), 1, true);
     let is_left_out = answer.is_repeatable
         && sequence.config.min_tokens == 0
-        && (!Budget::admits(&drafter.traits, models.target.device, answer.prompt)
-            || models.clearly_loses(drafter.seat.model));
-    !(answer.has_failed || is_left_out)
+        && !Budget::admits(&costs(), answer.prompt.min(drafter.traits.capacity));
+    !(answer.has_failed || answer.is_left_out || is_left_out)
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use super::member::{Scheduled, Sequences};
 use super::plan::reaches_of;
+use crate::estimate::STEADY_STEP;
 use crate::models::Models;
 use crate::sequence::Sequence;
-use crate::{Follow, Job, ModelId, SequenceId, Token};
+use crate::{Job, ModelId, SequenceId, Token};
 
 /// The model runs ahead, or goes on beside other sequences, as far as its path has this chance of being reached.
 pub const WORTH_GOING_ON: f64 = 0.1;
@@ -14,8 +15,8 @@ pub const WORTH_GOING_ON: f64 = 0.1;
 pub enum Wish {
     /// Up to so many real tokens.
     Read(usize),
-    /// With these hints to check.
-    Step(Vec<Token>, Option<Follow>),
+    /// With these hints to check, and the size that its batches should keep.
+    Step(Vec<Token>, Option<usize>),
     /// This share of a long backlog.
     Instalment(f64),
     Probe,
@@ -39,7 +40,7 @@ pub fn start(wishes: Vec<(SequenceId, Wish)>, sequences: &mut Sequences, models:
             _ if !fits => continue,
             Wish::Wait => continue,
             Wish::Read(count) => drafter.catch_up(count),
-            Wish::Step(hinted, follow) => drafter.step(hinted, follow),
+            Wish::Step(hinted, batch_size) => drafter.step(hinted, batch_size),
             Wish::Instalment(share) => drafter.pay_instalment(share),
             Wish::Probe => drafter.probe(sequence.recent.len()),
         };
@@ -59,11 +60,18 @@ pub fn work_ahead(sequences: &mut Sequences, models: &Models) -> Vec<(ModelId, J
         if !answer.is_active || answer.is_held || answer.is_repeatable || answer.has_failed {
             return None;
         }
-        let line = sequence.line(&models.target, sequence.unjudged.len() + 1 + sequence.config.max_tokens, 0);
+        let line = sequence.line(
+            &models.target,
+            sequence.unjudged.len() + 1 + sequence.config.max_tokens,
+            0,
+            sequence.config.min_confidence,
+        );
         let is_worth_it = line.is_open && reaches_of(&line, 0).take(line.known).all(|reach| reach >= WORTH_GOING_ON);
         // A round waits for a step but not for a catch-up, so only the former has to be short.
         let is_far_behind = drafter.backlog() > sequence.config.max_tokens + 2;
-        is_worth_it.then(|| if is_far_behind { Wish::Read(usize::MAX) } else { Wish::Step(Vec::new(), None) })
+        let costs = models.costs(sequence.table.as_deref(), sequence.model(), 1, false);
+        let batch_size = costs.is_step_split(drafter.backlog()).then_some(STEADY_STEP);
+        is_worth_it.then(|| if is_far_behind { Wish::Read(usize::MAX) } else { Wish::Step(Vec::new(), batch_size) })
     };
     let wishes = sequences.iter().filter_map(|(&id, scheduled)| Some((id, wish(&scheduled.sequence)?))).collect();
     start(wishes, sequences, models)

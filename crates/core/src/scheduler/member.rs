@@ -25,10 +25,14 @@ impl Member {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Draft {
     pub candidates: Vec<Candidate>,
-    /// The length to fill it up to with any tokens, so that it does not split a batch.
+    /// The length to fill it up to with any tokens, so that it neither splits a batch nor changes its size.
     pub padded: usize,
+    /// Whether the pass must keep its shape, of which the outputs are a part: the tokens that fill it up need them too.
+    pub keeps_shape: bool,
     /// For a recurrent target: how many real tokens to evaluate again in this pass, rather than in one before it.
     pub spare: usize,
+    /// Whether the rest of the answer gets no drafts, so that the caller can spare itself the asking.
+    pub is_last: bool,
 }
 
 impl Draft {

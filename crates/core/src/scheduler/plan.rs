@@ -1,7 +1,7 @@
 //! Weighs the lines of sequences that share a batch. They all get drafts of one length, so they count as one line
 //! with their mean chances. A single sequence is the simplest case.
 
-use super::value::Prices;
+use super::value::{Prices, Room};
 use crate::estimate::{Acceptance, Costs, LONGEST_CHOICE, Pace};
 use crate::sequence::Line;
 use crate::{Token, reaches};
@@ -13,22 +13,23 @@ const MOST_OUTPUTS: usize = 32;
 pub struct Plan<'a> {
     pub costs: Costs<'a>,
     pub prices: Prices,
+    room: Room,
     probabilities: Vec<f64>,
     /// How far the model has looked at all of the lines that it can go on with.
     known: usize,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(lines: &[&Line], known: usize, longest: usize, costs: Costs<'a>, pace: &Pace) -> Self {
+    pub fn new(lines: &[&Line], known: usize, room: Room, costs: Costs<'a>, pace: &Pace) -> Self {
         let mut sums: Vec<f64> = Vec::new();
         for line in lines {
-            sums.resize(sums.len().max(line.candidates.len().min(longest)), 0.0);
+            sums.resize(sums.len().max(line.candidates.len().min(room.longest)), 0.0);
             sums.iter_mut().zip(reaches_of(line, 0)).for_each(|(sum, reach)| *sum += reach);
         }
         let before = std::iter::once(lines.len() as f64).chain(sums.iter().copied());
         let probabilities: Vec<f64> = sums.iter().zip(before).map(|(sum, before)| sum / before.max(1e-300)).collect();
         let known = known.min(probabilities.len());
-        Self { prices: Prices::new(&costs, pace, longest, &probabilities, known), costs, probabilities, known }
+        Self { prices: Prices::new(&costs, pace, room, &probabilities, known), costs, room, probabilities, known }
     }
 
     /// The length of the drafts if no more is asked of the model.
@@ -46,7 +47,7 @@ impl<'a> Plan<'a> {
         let (known, hinted) = self.probabilities.split_at(self.known);
         let asking = self.prices.worth_of_asking(acceptance, known, hinted);
         let unchecked = self.known..self.length();
-        if unchecked.is_empty() {
+        if unchecked.is_empty() || self.costs.has_steady_steps() {
             return asking;
         }
         let surest = self.probabilities[unchecked.clone()].iter().copied().fold(0.0, f64::max);
@@ -54,8 +55,33 @@ impl<'a> Plan<'a> {
         asking.max(self.prices.worth_of_checking(unchecked, acceptance.trust.against(surest), steps))
     }
 
-    /// The hints that the next step should check in the same batch: each that holds saves a step.
+    /// The value that this round would have had at each size of a pass, where a change of size is dear.
+    /// `model` is given if that could have gone on, with the confidence below which its guess ends a draft.
+    pub fn values_by_size(&self, model: Option<(&Acceptance, f64)>) -> Vec<(usize, f64)> {
+        let (known, hinted) = self.probabilities.split_at(self.known);
+        let [first, second] = self.costs.change();
+        let value = |size: usize| {
+            let prices = self.prices.at_size(size, self.costs.pass(size));
+            let asking = model.map_or(0.0, |(acceptance, _)| prices.worth_of_asking(acceptance, known, hinted));
+            // Without padding, too short a draft changes the size.
+            let falling_short = match model {
+                _ if self.room.padded.is_some() || size <= self.probabilities.len() + 1 => 0.0,
+                Some((acceptance, least)) if asking > 0.0 => acceptance.share_of_guesses_below(least),
+                _ => 1.0,
+            };
+            (size, prices.value_of(known, hinted) + asking - falling_short * prices.rate * (2.0 * first + second))
+        };
+        let largest = self.room.padded.unwrap_or(self.room.longest) + 1;
+        let sizes = self.costs.sizes().filter(|_| first + second > 0.0).into_iter().flatten();
+        sizes.map(|size| value(size.min(largest))).collect()
+    }
+
+    /// The hints that the next step should check in the same batch: each that holds saves a step. They would change
+    /// its shape, so there are none where that is dear.
     pub fn hints_to_check(&self, line: &Line, backlog: usize) -> Vec<Token> {
+        if self.costs.has_steady_steps() {
+            return Vec::new();
+        }
         let (tail, size) = (&line.candidates[line.known..], backlog.max(1));
         let most = MOST_CHECKED_HINTS.min(MOST_OUTPUTS / self.costs.width).min(tail.len().saturating_sub(1));
         let (mut saved, mut best) = (0.0, (-self.costs.step(size), 0));

@@ -34,10 +34,12 @@ impl Round {
 
     pub fn advance(&mut self, sequences: &mut Sequences, models: &mut Models) -> Progress {
         let is_alone = self.entries.len() == 1;
-        let (mut wishes, mut drafts, mut paces) = (Vec::new(), Vec::new(), Vec::new());
-        for entries in self.entries.chunk_by_mut(|a, b| a.member.lane + 1 == b.member.lane) {
-            let mut group = Group { entries, sequences, models, is_alone, wishes: &mut wishes };
-            paces.extend(group.plan(&mut drafts));
+        let (mut wishes, mut drafts, mut expectations) = (Vec::new(), Vec::new(), Vec::new());
+        let are_adjacent = |a: &Entry, b: &Entry| a.member.lane + 1 == b.member.lane;
+        let is_interleaved = self.entries.chunk_by(are_adjacent).count() > 1;
+        for entries in self.entries.chunk_by_mut(are_adjacent) {
+            let mut group = Group { entries, sequences, models, is_alone, is_interleaved, wishes: &mut wishes };
+            expectations.extend(group.plan(&mut drafts));
         }
         if !wishes.is_empty() {
             return Progress::Working(start(wishes, sequences, models));
@@ -48,11 +50,10 @@ impl Round {
                 continue;
             };
             sequence.unjudged = draft.tokens().into();
-            if is_alone {
-                paces.drain(..).for_each(|(tokens, passes)| sequence.experience.pace.observe_round(tokens, passes));
-            }
         }
-        paces.into_iter().for_each(|(tokens, passes)| models.shared_pace.observe_round(tokens, passes));
+        for expected in expectations {
+            expected.teach(sequences, (!is_alone).then_some(&mut models.shared_pace));
+        }
         Progress::Ready(drafts)
     }
 }

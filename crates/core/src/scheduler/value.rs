@@ -14,15 +14,33 @@ const HORIZON: usize = 8;
 
 /// The share of a line's best rate that later rounds are trusted to match.
 const LINE_RATE_SHARE: f64 = 0.92;
-/// About how often a draft model's guess is right.
-const USUAL_ACCEPTANCE: f64 = 0.7;
+/// A table of costs is never corrected, so what a draft adds to a pass is taken to be this share dearer, and more for
+/// each pass that an answer has fallen behind plain decoding. On `bench/recordings.jsonl` under `cpu-steep`, the worst
+/// answer runs at 0.92× without these and at 0.98× with them.
+const CAUTION: f64 = 0.1;
+const CAUTION_FOR_LOSS: f64 = 0.3;
+const MOST_CAUTION: f64 = 2.0;
+
+/// What a pass has room for, in tokens and in time.
+#[derive(Clone, Copy)]
+pub struct Room {
+    /// The longest draft to choose.
+    pub longest: usize,
+    /// The most tokens that may follow the real one, if a pass can be filled up at all.
+    pub padded: Option<usize>,
+    /// How far the slowest of its answers has fallen behind plain decoding, in plain passes.
+    pub loss: f64,
+}
 
 /// What time costs, in tokens.
+#[derive(Clone)]
 pub struct Prices {
     /// A plain pass.
     pub rate: f64,
     /// A verification, by draft length, from 0 to the longest draft allowed.
     verification: Vec<f64>,
+    /// The size of its pass, which may be larger than the draft needs.
+    sizes: Vec<usize>,
     /// Undoing a refuted draft.
     rollback: f64,
     /// One step of the draft model.
@@ -44,32 +62,44 @@ struct Line {
 }
 
 impl Prices {
-    /// The prices of drafts of up to `longest` tokens, with a line of these probabilities on offer, of which the
+    /// The prices of the drafts that there is room for, with a line of these probabilities on offer, of which the
     /// model has looked at the first `drafted`.
     ///
     /// Time is priced at the going rate, or at the best rate that this line offers if that is higher: easy
     /// tokens that are left out of one draft are not lost, but come as fast in the next.
-    pub fn new(costs: &Costs, pace: &Pace, longest: usize, line: &[f64], drafted: usize) -> Self {
+    pub fn new(costs: &Costs, pace: &Pace, room: Room, line: &[f64], drafted: usize) -> Self {
         let step = costs.step(1) * (1.0 - pace.double_steps) + costs.step(2) * pace.double_steps;
         let (mut tokens, mut rate) = (1.0, pace.rate());
-        for (reach, size) in reaches(line.iter().copied()).zip(2..=longest + 1) {
+        for (reach, size) in reaches(line.iter().copied()).zip(2..=room.longest + 1) {
             tokens += reach;
             let time = costs.pass(size) + costs.rollback() * (1.0 - reach) + step * drafted.min(size - 1) as f64;
             rate = rate.max(LINE_RATE_SHARE * tokens / time);
         }
+        let (sizes, verification) = passes(costs, pace, room, rate).into_iter().unzip();
         Self {
             rate,
-            verification: (1..=longest + 1).map(|size| rate * costs.optimistic_pass(size)).collect(),
+            verification,
+            sizes,
             rollback: rate * costs.rollback(),
             step: rate * step,
             branching_steps: if costs.width == 1 { BRANCHING_STEPS } else { 0 },
         }
     }
 
-    /// The chance of being reached below which a position is not worth a step.
-    pub fn least_reach(&self) -> f64 {
-        let added = self.verification.last().zip(self.verification.first()).map_or(0.0, |(last, first)| last - first);
-        (self.step + added / self.verification.len() as f64) / USUAL_ACCEPTANCE
+    /// The size of the pass for a draft of this length.
+    pub fn size_for(&self, length: usize) -> usize {
+        self.sizes.get(length).copied().unwrap_or(length + 1)
+    }
+
+    /// The prices if the pass had to have this size, and took `cost` plain passes.
+    pub fn at_size(&self, size: usize, cost: f64) -> Self {
+        Self { verification: vec![self.rate * cost; size.min(self.verification.len())], ..self.clone() }
+    }
+
+    /// The value of the best draft, less the model's steps for `known`, if the model is asked no more.
+    pub fn value_of(&self, known: &[f64], hinted: &[f64]) -> f64 {
+        let steps = known.len().min(self.verification.len() - 1);
+        self.extend(self.empty(), known.iter().chain(hinted).copied()).best.0 - self.step * steps as f64
     }
 
     /// The length of the most valuable prefix of a draft with these probabilities.
@@ -121,6 +151,30 @@ impl Prices {
         }
         line
     }
+}
+
+/// The size and the price of the cheapest pass for a draft of each length.
+fn passes(costs: &Costs, pace: &Pace, room: Room, rate: f64) -> Vec<(usize, f64)> {
+    let needed = 1..=room.longest + 1;
+    let Some(timed) = costs.sizes() else {
+        return needed.map(|size| (size, rate * costs.optimistic_pass(size))).collect();
+    };
+    let caution = (CAUTION + CAUTION_FOR_LOSS * room.loss).min(MOST_CAUTION);
+    let surcharge = |size| pace.shapes.surcharge(size, costs.change().map(|passes| rate * passes));
+    let choices: Vec<_> = timed
+        .map(|size| room.padded.map_or(size, |padded| size.min(padded + 1)))
+        .map(|size| (size, rate * (costs.pass(size) + caution * (costs.pass(size) - 1.0)), surcharge(size)))
+        .collect();
+    let cheapest = |needed: usize| {
+        let fitting = choices.iter().filter(|choice| choice.0 >= needed);
+        // A size that cannot be filled up to a timed one is taken to cost as much as that.
+        let priced = fitting.map(|&(size, steady, more)| match room.padded {
+            Some(_) => (size, steady + more),
+            None => (needed, steady + surcharge(needed)),
+        });
+        priced.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((needed, f64::INFINITY))
+    };
+    needed.map(cheapest).collect()
 }
 
 /// What the model may say about one position.

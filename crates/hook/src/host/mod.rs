@@ -27,7 +27,8 @@ pub struct Door {
     /// The file of node-llama-cpp's addon.
     pub file: PathBuf,
     libraries: &'static [Library],
-    context: Handle,
+    /// What should be its `llama_context`.
+    pub context: Handle,
     expected: Expected,
     batch_size_of: unsafe extern "C" fn(Handle) -> u32,
     sequences_of: unsafe extern "C" fn(Handle) -> u32,
@@ -66,7 +67,8 @@ impl Door {
         }
     }
 
-    fn symbol(&self, name: &str) -> Option<NonNull<c_void>> {
+    /// A function of the llama.cpp that the host has loaded.
+    pub fn symbol(&self, name: &str) -> Option<NonNull<c_void>> {
         library::symbol(self.libraries, name)
     }
 

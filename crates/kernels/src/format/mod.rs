@@ -11,14 +11,13 @@ mod q5_0;
 mod q6_k;
 mod q8_0;
 mod read;
-mod rows;
 
 use std::ffi::c_void;
 
+use crate::rows::Rows;
 use bytemuck::{Pod, Zeroable};
 pub(crate) use floats::{Bf16, F16, F32, Float, FloatRows, decode_row};
 pub(crate) use iq4::IQ4_VALUES;
-pub(crate) use rows::Rows;
 
 use crate::isa::{Isa, MOST_LANES};
 

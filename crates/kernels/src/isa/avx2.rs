@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::{Dot, Isa, Kernel};
-use crate::format::Rows;
+use crate::rows::Rows;
 
 #[derive(Clone, Copy)]
 struct Avx2<const VNNI: bool>(());

@@ -21,7 +21,7 @@ mod avx512;
 
 use bytemuck::Pod;
 
-use crate::format::Rows;
+use crate::rows::Rows;
 
 /// The most lanes that a vector has.
 pub(crate) const MOST_LANES: usize = 16;

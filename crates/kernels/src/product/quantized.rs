@@ -7,10 +7,11 @@ use std::marker::PhantomData;
 
 use super::inputs::{InputBlock, Outlier};
 use super::{PANEL_ROWS, Panel};
-use crate::format::{Block, Quantized, Rows, TILE, Tile};
+use crate::format::{Block, Quantized, TILE, Tile};
 use crate::isa::{Isa, Kernel, in_runs};
 use crate::memory::Buffer;
 use crate::prefetch::Prefetcher;
+use crate::rows::Rows;
 
 /// The tiles that are multiplied together, so that an input is loaded once for both.
 const STACK: usize = 2;

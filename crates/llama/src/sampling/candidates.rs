@@ -8,6 +8,7 @@ use crate::{Error, Result};
 
 /// Logits this far below the highest add less than rounding does to a sum of probabilities.
 const NEGLIGIBLE: f32 = 16.0;
+const CHUNK: usize = 256;
 
 /// No logit is NaN or +∞, no id is negative, `selected` is an index of `data`, and `sorted` is no lie.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,8 +43,10 @@ impl Candidates {
     }
 
     /// Only the candidates whose logits are within `margin` of the highest, which is several times faster.
-    pub fn near_top(logits: &[f32], margin: f32) -> Result<Self> {
-        Self::above(logits, |highest| highest_of(highest, |&logit| logit) - margin)
+    ///
+    /// A bias or a penalty may move the `adjusted` tokens anywhere, so they are all kept, and do not count as the highest.
+    pub fn near_top(logits: &[f32], margin: f32, adjusted: &[Token]) -> Result<Self> {
+        Self::new(near_top(logits, margin, adjusted), None, false)
     }
 
     /// At least the `count` likeliest, and as a rule not many more. Like `from_logits`, it refuses any bad logit.
@@ -51,25 +54,10 @@ impl Candidates {
         if !logits.iter().fold(true, |is_valid, &logit| is_valid & (logit < f32::INFINITY)) {
             return Self::from_logits(logits);
         }
-        Self::above(logits, |highest| {
-            let mut falling = highest.to_vec();
-            falling.sort_by(|a, b| b.total_cmp(a));
-            falling.get(count - 1).copied().unwrap_or(f32::NEG_INFINITY)
-        })
-    }
-
-    /// `least` gives the lowest logit to keep, from the highest of each chunk.
-    fn above(logits: &[f32], least: impl Fn(&[f32]) -> f32) -> Result<Self> {
-        const CHUNK: usize = 256;
-        // The first pass notes each chunk's highest, so that the second reads few of them.
-        let highest: Vec<f32> = logits.chunks(CHUNK).map(|chunk| highest_of(chunk, |&logit| logit)).collect();
-        let (least, mut data) = (least(&highest), Vec::new());
-        for (index, chunk) in logits.chunks(CHUNK).enumerate().filter(|&(index, _)| highest[index] >= least) {
-            let entries =
-                chunk.iter().zip((index * CHUNK) as i32..).map(|(&logit, id)| TokenData { id, logit, p: 0.0 });
-            data.extend(entries.filter(|entry| entry.logit >= least));
-        }
-        Self::new(data, None, false)
+        let highest = highest_by_chunk(logits);
+        let mut falling = highest.clone();
+        falling.sort_by(|a, b| b.total_cmp(a));
+        Self::new(above(logits, &highest, falling.get(count - 1).copied().unwrap_or(f32::NEG_INFINITY)), None, false)
     }
 
     /// Ids with their logits.
@@ -159,6 +147,38 @@ impl Candidates {
             Ok(())
         }
     }
+}
+
+/// The entries for [`Candidates::near_top`], in the order of their ids. They are not checked.
+pub(super) fn near_top(logits: &[f32], margin: f32, adjusted: &[Token]) -> Vec<TokenData> {
+    let mut adjusted: Vec<usize> = adjusted.iter().map(|&it| it as usize).filter(|&it| it < logits.len()).collect();
+    adjusted.sort_unstable();
+    let mut highest = highest_by_chunk(logits);
+    for in_chunk in adjusted.chunk_by(|a, b| a / CHUNK == b / CHUNK) {
+        let (index, mut copy) = (in_chunk[0] / CHUNK, [f32::NEG_INFINITY; CHUNK]);
+        copy.iter_mut().zip(&logits[index * CHUNK..]).for_each(|(copy, &logit)| *copy = logit);
+        in_chunk.iter().for_each(|id| copy[id % CHUNK] = f32::NEG_INFINITY);
+        highest[index] = highest_of(&copy, |&logit| logit);
+    }
+    let mut data = above(logits, &highest, highest_of(&highest, |&logit| logit) - margin);
+    data.extend(adjusted.into_iter().map(|id| TokenData { id: id as i32, logit: logits[id], p: 0.0 }));
+    data.sort_by_key(|entry| entry.id);
+    data.dedup_by_key(|entry| entry.id);
+    data
+}
+
+/// A first pass notes each chunk's highest logit, so that the second reads few of them.
+fn highest_by_chunk(logits: &[f32]) -> Vec<f32> {
+    logits.chunks(CHUNK).map(|chunk| highest_of(chunk, |&logit| logit)).collect()
+}
+
+fn above(logits: &[f32], highest: &[f32], least: f32) -> Vec<TokenData> {
+    let mut data = Vec::new();
+    for (index, chunk) in logits.chunks(CHUNK).enumerate().filter(|&(index, _)| highest[index] >= least) {
+        let entries = chunk.iter().zip((index * CHUNK) as i32..).map(|(&logit, id)| TokenData { id, logit, p: 0.0 });
+        data.extend(entries.filter(|entry| entry.logit >= least));
+    }
+    data
 }
 
 fn highest_of<T>(items: &[T], logit_of: impl Fn(&T) -> f32) -> f32 {

@@ -69,20 +69,17 @@ impl DraftSampler {
         self.settings = settings;
     }
 
-    /// Whether its choice is mostly the model's top token.
-    pub fn is_predictable(&self) -> bool {
-        self.users_chain.is_none() && self.settings.seed.is_none()
-    }
-
-    /// Whether tokens far below the top can matter to it.
+    /// Whether any token far below the top can matter to it.
     pub fn needs_all_logits(&self) -> bool {
-        let Settings { temperature, biases, penalty, has_grammar, .. } = &self.settings;
-        !self.is_predictable() || *temperature > 1.5 || !biases.is_empty() || penalty.is_some() || *has_grammar
+        let Settings { temperature, seed, has_grammar, .. } = self.settings;
+        self.users_chain.is_some() || seed.is_some() || temperature > 1.5 || has_grammar
     }
 
-    /// The tokens that a bias lifts.
-    pub fn favoured(&self) -> impl Iterator<Item = Token> {
-        self.settings.biases.iter().filter(|bias| bias.1 > 0.0).map(|bias| bias.0)
+    /// The tokens whose logits it may change in this job.
+    pub fn adjusted(&self, job: &Evaluation) -> Vec<Token> {
+        let Settings { biases, penalty, .. } = &self.settings;
+        let punished = penalty.iter().flat_map(|penalty| penalty.tokens.iter().chain(&job.answer[job.settled..]));
+        biases.iter().map(|bias| bias.0).chain(punished.copied()).collect()
     }
 
     /// A guess for each row of a job, up to the first position at which no token is possible.

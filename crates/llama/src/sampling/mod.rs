@@ -5,6 +5,7 @@ mod candidates;
 mod chain;
 mod draft;
 mod grammar;
+mod greedy;
 mod spec;
 mod stage;
 
@@ -12,4 +13,5 @@ pub use candidates::{Candidates, TokenData};
 pub use chain::Chain;
 pub use draft::{DraftSampler, Outside, Penalty, Settings};
 pub use grammar::{Grammar, Triggers};
+pub use greedy::Greedy;
 pub use spec::StageSpec;

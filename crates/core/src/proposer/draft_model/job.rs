@@ -34,8 +34,9 @@ pub struct Evaluation {
     /// How many of them are real, so that no later job will take them back.
     pub real: usize,
     pub outputs: usize,
-    /// Lets a remote model finish the draft in this one job.
-    pub follow: Option<Follow>,
+    /// The tokens that each of its batches should have, with one output, where a change of shape is dear. The model
+    /// evaluates cached tokens again to fill a batch up.
+    pub batch_size: Option<usize>,
     /// Cuts to make in the cache, in order, before comparing it with `tokens`. One may reach past its end.
     pub erased: Vec<Range<usize>>,
     /// The answer up to the last guess, for samplers with a memory: the tokens pushed since the reset,
@@ -43,17 +44,6 @@ pub struct Evaluation {
     pub answer: Vec<Token>,
     /// How many tokens of `answer` are real rather than drafted.
     pub settled: usize,
-}
-
-/// The model goes on with its own top token from the first output at which that is not the next of the tokens.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Follow {
-    /// The most outputs in all.
-    pub outputs: usize,
-    /// It stops when the product of its probabilities falls below this.
-    pub least_reach: f64,
-    /// It stops at a probability below this.
-    pub least_confidence: f64,
 }
 
 impl Evaluation {
@@ -84,21 +74,13 @@ impl Guess {
     }
 }
 
-/// What one [`Evaluation`] gave.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Reply {
-    /// Too few mean that the model has no token for the next position.
-    pub guesses: Vec<Guess>,
-    /// If the model went on by itself, the tokens between its guesses.
-    pub followed: Option<Vec<Token>>,
-}
+/// What one [`Evaluation`] gave. Too few guesses mean that the model has no token for the next position.
+pub type Reply = Vec<Guess>;
 
 /// What the model really did, which a cache that was warm makes less than it was asked.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Effort {
     pub tokens: usize,
-    /// More than one if it went on by itself.
-    pub steps: usize,
     pub ms: f64,
 }
 

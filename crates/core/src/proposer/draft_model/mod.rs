@@ -8,7 +8,7 @@ mod window;
 
 use std::collections::VecDeque;
 
-pub use job::{Effort, Evaluation, Follow, Guess, Job, Outcome, Reply};
+pub use job::{Effort, Evaluation, Guess, Job, Outcome, Reply};
 use window::Window;
 
 use crate::{ModelId, ModelTraits, SequenceId, Token};
@@ -135,7 +135,7 @@ impl Drafter {
     }
 
     /// Whether a step can come next, without a shift or a catch-up before it.
-    pub fn is_ready_to_step(&self) -> bool {
+    fn is_ready_to_step(&self) -> bool {
         !self.must_shift() && self.backlog() <= self.traits.batch_size
     }
 
@@ -150,19 +150,17 @@ impl Drafter {
     }
 
     /// The next job on the way to a longer path. A step also checks the tokens in `hinted`.
-    pub fn step(&mut self, mut hinted: Vec<Token>, follow: Option<Follow>) -> Job {
+    pub fn step(&mut self, mut hinted: Vec<Token>, batch_size: Option<usize>) -> Job {
         if !self.is_ready_to_step() {
             return self.catch_up(usize::MAX);
         }
-        let room = self.headroom - self.path.len();
-        hinted.truncate(room);
-        let follow = follow.map(|it| Follow { outputs: it.outputs.min(room + 1), ..it });
+        hinted.truncate(self.headroom - self.path.len());
         let drafted: Vec<Token> = self.path.iter().map(|step| step.token).chain(hinted.iter().copied()).collect();
         let tokens = [self.window.tokens(), &drafted].concat();
         let answer = [&self.answer[..], &drafted].concat();
         let (real, outputs) = (self.window.tokens().len(), hinted.len() + 1);
         self.evaluate(
-            Evaluation { tokens, real, outputs, follow, answer, ..Evaluation::default() },
+            Evaluation { tokens, real, outputs, batch_size, answer, ..Evaluation::default() },
             Purpose::Step { hinted },
         )
     }
@@ -216,11 +214,6 @@ impl Drafter {
     pub fn shift(&mut self, ranges: Vec<std::ops::Range<usize>>) {
         let limit = self.traits.capacity - self.headroom;
         self.window.shift(ranges, if self.traits.can_shift { limit } else { limit.div_ceil(2) });
-    }
-
-    /// Notes that the model evaluated `followed` in place of `hinted`.
-    pub fn has_followed(&mut self, hinted: &[Token], followed: &[Token]) {
-        self.window.replace_end(hinted.len(), followed);
     }
 
     /// After a failure, nothing is known of its cache.

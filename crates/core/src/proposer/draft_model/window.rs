@@ -90,11 +90,6 @@ impl Window {
         std::mem::take(&mut self.erased)
     }
 
-    /// Notes that the model has put `drafted` in place of the last `count` tokens that it was handed.
-    pub fn replace_end(&mut self, count: usize, drafted: &[Token]) {
-        self.cached.splice(self.cached.len().saturating_sub(count).., drafted.iter().copied());
-    }
-
     pub fn lose_cache(&mut self) {
         (self.cached, self.erased) = Default::default();
     }
