@@ -71,11 +71,8 @@ test("a sibling does not wait for a draft to be used up, nor for a consumer that
   const tokens = [(await iterator.next()).value, (await iterator.next()).value];
   assert.equal(sequence.tokenPredictions.validated, 1);
 
-  let isAnswered = false;
-  const theirs = take(sibling.evaluate([5]), 1).then(() => (isAnswered = true));
-  while (tokens.length < 8) tokens.push((await iterator.next()).value);
-  assert.ok(isAnswered);
-  await theirs;
+  // This would never end if the sibling had to wait for the 34 accepted tokens that nobody has asked for yet.
+  assert.equal((await take(sibling.evaluate([5]), 1)).length, 1);
   while (tokens.length < 40) {
     tokens.push((await iterator.next()).value);
     await take(sibling.evaluate([5]), 1);
