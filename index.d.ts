@@ -29,6 +29,25 @@ export declare class NativeChain {
   clear(): void
 }
 
+export declare class NativeCheckpoint {
+  /** Only behind a confirmed door, and for a model without a sliding window. */
+  constructor(door: NativeDoor, lane: number)
+  /** What the first save allocates, in bytes. */
+  get size(): number
+  save(): Promise<boolean>
+  restore(): Promise<boolean>
+}
+
+export declare class NativeContextParameters {
+  /** Takes an `AddonContext` and its `AddonModel`. It cannot crash, and throws the reason if it finds none. */
+  constructor(context: object, model: object, batchSize: number, sequences: number)
+  /** The path of the host's addon. */
+  get file(): string
+  setSnapshots(count: number): void
+  setMtp(): void
+  setTarget(target?: NativeDoor | undefined | null): void
+}
+
 /** It must live until its context is freed or unreachable. */
 export declare class NativeDoor {
   /** Takes a live `AddonContext` and its `AddonModel`. It cannot crash, and throws the reason if it finds no way in. */
@@ -49,8 +68,13 @@ export declare class NativeDoor {
    * host must not be sampling meanwhile.
    */
   chooseGreedily(index: number, config: GreedyConfig): number | null
-  /** The context as one to draft on, with `size` tokens for each of its sequences. It is used only during its loans. */
-  borrow(slots: number, size: number, batchSize: number, canShift: boolean): NativeDraftContext
+  /**
+   * The context as one to draft on, with `size` tokens for each of its sequences. It is used only during its loans.
+   * `has_room_on_device` says that a recurrent state's checkpoints can stay there.
+   */
+  borrow(slots: number, size: number, batchSize: number, canShift: boolean, hasRoomOnDevice?: boolean | undefined | null): NativeDraftContext
+  /** The drafted tokens that its recurrent state can take back without a checkpoint. */
+  get snapshots(): number
   /** It cannot crash. If the kernels are not meant to run here, the error's code is `EXPECTED`. */
   checkKernels(): void
   /** Only once, and on a host on which the kernels are proved. */
@@ -76,11 +100,13 @@ export declare class NativeDraftContext {
   /** Ends the loan, and returns its sequences. If a job still holds it, it ends with that job, as `lend` then tells. */
   recall(): Array<ReturnedSequence> | null
   /**
-   * For a trial, in a process in which nothing else uses the context: evaluates made-up texts together, each a slot, a length and the drafted tokens at its end.
-   * With `shifts`, their second token is cut out of the cache first. Returns the top token and its probability
-   * for each output.
+   * For a trial, in a process in which nothing else uses the context: evaluates made-up texts together, each a slot, a
+   * length and the drafted tokens at its end. With `shifts`, their second token is cut out of the cache first. Returns
+   * the top token and its probability for each output.
    */
   exercise(texts: Array<[number, number, number]>, shifts: boolean): Array<[number, number]>
+  /** For a head, in its target's turn: the first batches page its weights in, and would pass for the cost of a step. */
+  warmUp(): Promise<void>
   /** Cancels a load, and resolves when the memory is free. */
   dispose(): Promise<void>
 }
@@ -99,7 +125,7 @@ export declare class NativeEngine {
   /** Each member is a lane and its number of tokens. */
   verified(members: Array<[number, number]>, ms: number): void
   checkpointed(ms: number): void
-  rolledBack(ms: number): void
+  rolledBack(ms: number, carried: number): void
 }
 
 export declare class NativeGathering {
@@ -113,6 +139,25 @@ export declare class NativeGathering {
   isAlone(lane: number): boolean
   /** The members of the next pass, which are none if nobody waits, or else the milliseconds to wait before asking again. */
   nextPass(): Array<Admitted> | number
+}
+
+export declare class NativeHead {
+  /** The most tokens that it reads to catch up. */
+  readonly longestBacklog: number
+  /**
+   * Takes the confirmed doors of a head's context and of the target that it was made for. Throws the reason if the
+   * host lacks a function.
+   */
+  constructor(own: NativeDoor, target: NativeDoor, setup: HeadSetup)
+  /** The head as a context to draft on. It can be taken once. */
+  takeContext(): NativeDraftContext
+  /** Has the target put out the rows, or no more. Only between its batches, and after a trial of the pair. */
+  switchTap(isOn: boolean): void
+  /**
+   * Copies the rows of one sequence's part, which begins at the index `first` of the batch that the target has just
+   * decoded with the tap switched on.
+   */
+  record(lane: number, start: number, first: number, tokens: Uint32Array, outputs: Uint32Array): void
 }
 
 export declare class NativeMemory {
@@ -130,6 +175,15 @@ export declare class NativeModel {
   survey(slot: number): Promise<BatchTimes>
   /** Takes it out of the engine, and frees the tables between its tokens and the target's. */
   close(): void
+}
+
+export declare class NativeModelParameters {
+  /** Takes an `AddonModel`. It cannot crash, and throws the reason if it finds none. */
+  constructor(model: object, gpuLayers: number)
+  /** The path of the host's addon. */
+  get file(): string
+  setLoadsMtp(isOn: boolean): void
+  forbidRepacking(): void
 }
 
 /** A predictor's place in an engine. */
@@ -265,6 +319,28 @@ export interface GreedyConfig {
   repeatPenaltyPresencePenalty?: number
 }
 
+export interface HeadInfo {
+  longestBacklog: number
+  guessesAtOnce: boolean
+  layerShare: number
+}
+
+export type HeadKind =
+  | { name: 'mtp' }
+  | { name: 'assistant' }
+  | { name: 'eagle3' }
+  | { name: 'dflash'; mask: number; guesses: number; isCausal: boolean }
+
+export interface HeadSetup {
+  kind: HeadKind
+  /** The target's layers whose inputs it reads. -1 is the output of the last. */
+  layers: Array<number>
+  /** Those of the head's context, with `size` tokens for each slot. */
+  slots: number
+  size: number
+  batchSize: number
+}
+
 /** One of the user's sequences, and the tokens in it. */
 export interface LentSequence {
   slot: number
@@ -288,6 +364,9 @@ export interface LoadOptions {
   canShift: boolean
 }
 
+/** False if the file is sure to hold no head. */
+export declare function mayHaveHead(path: string): Promise<boolean>
+
 export interface MeasuredCosts {
   target: BatchTimes
   draft?: BatchTimes
@@ -303,6 +382,7 @@ export interface ModelInfo {
   canShift: boolean
   /** Whether its caches are ours, and not the user's. */
   isPrivate: boolean
+  head?: HeadInfo
 }
 
 /** Without `bytes`, a file keeps its own size. */
@@ -419,6 +499,7 @@ export interface TargetInfo {
   cores: number
   endTokens: Array<number>
   isRecurrent: boolean
+  snapshots: number
 }
 
 /** What a GGUF file has under `tokenizer.ggml`. */

@@ -780,14 +780,18 @@ if (
   }
 }
 
-const { NativeChain, NativeDoor, NativeDraftContext, NativeEngine, NativeGathering, NativeMemory, NativeModel, NativeSequence, NativeSurvey, NativeVocabulary, Responder, TokenTexts, buildInfo, cores, draftSources, openMemory, ownFile, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
+const { NativeChain, NativeCheckpoint, NativeContextParameters, NativeDoor, NativeDraftContext, NativeEngine, NativeGathering, NativeHead, NativeMemory, NativeModel, NativeModelParameters, NativeSequence, NativeSurvey, NativeVocabulary, Responder, TokenTexts, buildInfo, cores, draftSources, mayHaveHead, openMemory, ownFile, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
 export { NativeChain }
+export { NativeCheckpoint }
+export { NativeContextParameters }
 export { NativeDoor }
 export { NativeDraftContext }
 export { NativeEngine }
 export { NativeGathering }
+export { NativeHead }
 export { NativeMemory }
 export { NativeModel }
+export { NativeModelParameters }
 export { NativeSequence }
 export { NativeSurvey }
 export { NativeVocabulary }
@@ -796,6 +800,7 @@ export { TokenTexts }
 export { buildInfo }
 export { cores }
 export { draftSources }
+export { mayHaveHead }
 export { openMemory }
 export { ownFile }
 export { shutDown }

@@ -2,7 +2,9 @@ export {DraftSequence, loadDraftSequence, type LoadDraftSequenceOptions} from ".
 export type {DraftEvaluateOptions} from "./draft/options.js";
 export type {AnyDraftSequence} from "./draft/source.js";
 export {type ErrorCode, type ForetokenError, isForetokenError} from "./errors.js";
+export type {HeadName} from "./head/file.js";
 export type {Arithmetic, KernelsOption} from "./host/kernels.js";
+export type {ContextNotes} from "./host/notes.js";
 export {type Logger, type LogLevel, setLogger} from "./logger.js";
 export {type DraftMemory, type DraftMemoryOptions, type MemoryOption, openDraftMemory} from "./memory.js";
 export {AdaptiveTokenPredictor, type AdaptiveTokenPredictorOptions} from "./predictors/adaptive.js";
@@ -32,5 +34,6 @@ export {
   type SpeculativeSequence,
   type SpeculativeSequenceOptions,
 } from "./speculation/create.js";
-export {enableSpeculation, type Speculation} from "./speculation/enable.js";
+export {enableSpeculation} from "./speculation/enable.js";
 export type {SpeculationOptions} from "./speculation/setup.js";
+export type {Speculation} from "./speculation/speculation.js";

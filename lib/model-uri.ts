@@ -32,3 +32,8 @@ export function download(uri: string, signal?: AbortSignal, report?: (progress: 
     throw codedError("ERR_BAD_MODEL_FILE", `Cannot download ${JSON.stringify(uri)}: ${messageOf(cause)}`, {cause});
   });
 }
+
+/** The absolute path for the option `draftModelPath`. A URI is downloaded first, unless its file is there already. */
+export async function locateDraft(location: unknown, signal: AbortSignal | undefined): Promise<string> {
+  return isModelUri(location) ? download(location, signal) : absolutePath("draftModelPath", location);
+}

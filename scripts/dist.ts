@@ -6,7 +6,7 @@ import {buildSync} from "esbuild";
 import {root} from "./places.js";
 import {run} from "./run.js";
 
-const PROGRAMS = ["index", "cli/main", "draft/trial-child", "host/proof/child"];
+const PROGRAMS = ["index", "cli/main", "draft/trial-child", "head/trial-child", "host/proof/child", "host/proof/rollback-child"];
 const IMPORTED_BY_TESTS = [
   "cache",
   "host/version",

@@ -40,13 +40,14 @@ export function smolLm<Names extends string[]>(...names: Names): {[Index in keyo
 
 /** The model that the script of this name writes. */
 export function otherModel(name: "gpt2" | "hybrid"): string {
-  const file = join(modelsFolder, `${name}-Q8_0.gguf`);
+  const file = join(modelsFolder, `${name === "hybrid" ? "hollow-2B" : name}-Q8_0.gguf`);
   if (!existsSync(file)) runPython(`${name}.py`, file);
   return file;
 }
 
 export function makeTinyModels(): void {
   once(join(modelsFolder, "tiny"), ["tiny.py", "smollm.py"], () => runPython("tiny.py", modelsFolder));
+  once(join(modelsFolder, "heads"), ["heads.py"], () => runPython("heads.py", join(modelsFolder, "heads")));
 }
 
 export function makeTestModels(): void {

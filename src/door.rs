@@ -5,14 +5,14 @@
 
 use std::ffi::c_void;
 
-use foretoken_hook::{Door, Expected, HostKernels, Refusal};
+use foretoken_hook::{Door, Expected, HostKernels, Refusal, function};
 use foretoken_llama::sampling::{Candidates, Greedy};
 use foretoken_llama::{Api, Context, Limits};
 use napi::bindgen_prelude::{Float32Array, Object, Uint32Array};
 use napi::{Env, JsValue, check_status, sys};
 use napi_derive::napi;
 
-use crate::draft_context::NativeDraftContext;
+use crate::draft_context::{Drafting, NativeDraftContext};
 use crate::error::{Error, Result};
 
 /// Logits further below the highest hardly change its probability.
@@ -28,8 +28,8 @@ pub fn own_file() -> napi::Result<String> {
 /// It must live until its context is freed or unreachable.
 #[napi]
 pub struct NativeDoor {
-    door: Door,
-    api: Api,
+    pub(crate) door: Door,
+    pub(crate) api: Api,
     kernels: Option<HostKernels>,
 }
 
@@ -113,13 +113,37 @@ impl NativeDoor {
     }
 
     /// The context as one to draft on, with `size` tokens for each of its sequences. It is used only during its loans.
+    /// `has_room_on_device` says that a recurrent state's checkpoints can stay there.
     #[napi]
-    pub fn borrow(&self, slots: u32, size: u32, batch_size: u32, can_shift: bool) -> Result<NativeDraftContext> {
+    pub fn borrow(
+        &self,
+        slots: u32,
+        size: u32,
+        batch_size: u32,
+        can_shift: bool,
+        has_room_on_device: Option<bool>,
+    ) -> Result<NativeDraftContext> {
         // SAFETY: the door is confirmed and the context alive. The caller holds its lock and its disposal guard for each
         // loan, and `ContextBackend` evaluates only under one.
         let context =
             unsafe { Context::borrow(self.api, self.door.context, Limits { slots, size, batch_size, can_shift }) };
-        context.map(NativeDraftContext::borrowed).map_err(crate::error::coded)
+        let mut context = context.map_err(crate::error::coded)?;
+        if has_room_on_device == Some(true) {
+            // SAFETY: the caller has checked the room, and that the model has no sliding window.
+            unsafe { context.keep_checkpoints_on_device() };
+        }
+        Ok(NativeDraftContext::borrowed(Drafting::Model(context)))
+    }
+
+    /// The drafted tokens that its recurrent state can take back without a checkpoint.
+    #[napi(getter)]
+    pub fn snapshots(&self) -> u32 {
+        // SAFETY: that is the function's type, and the door is confirmed and the context alive.
+        unsafe {
+            let count =
+                function::<unsafe extern "C" fn(*mut c_void) -> u32>(&|it| self.door.symbol(it), "llama_n_rs_seq");
+            count.map_or(0, |count| count(self.door.context))
+        }
     }
 
     /// It cannot crash. If the kernels are not meant to run here, the error's code is `EXPECTED`.
@@ -168,7 +192,7 @@ fn coded(Refusal { reason, is_expected }: Refusal) -> Error {
 }
 
 /// The C++ object behind one of another addon's.
-fn unwrap(env: Env, object: Object) -> napi::Result<*mut c_void> {
+pub(crate) fn unwrap(env: Env, object: Object) -> napi::Result<*mut c_void> {
     let mut address = std::ptr::null_mut();
     // SAFETY: both handles are those of this call. An object that wraps nothing gives an error.
     check_status!(unsafe { sys::napi_unwrap(env.raw(), object.raw(), &raw mut address) }, "It is no native object.")?;

@@ -1,11 +1,12 @@
-//! A draft model's context: one of our own llama.cpp, or one that is borrowed from node-llama-cpp.
+//! A draft model's context: one of our own llama.cpp, one that is borrowed from node-llama-cpp, or a head's.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use foretoken_core::vocabulary::Vocabulary;
+use foretoken_llama::head::Head;
 use foretoken_llama::sampling::Candidates;
-use foretoken_llama::{Capabilities, Context, Limits, Model, Request, Result};
+use foretoken_llama::{Capabilities, Context, Interrupt, Limits, Model, Request, Result};
 use napi::bindgen_prelude::Object;
 use napi::threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode};
 use napi::{Env, Status};
@@ -13,7 +14,7 @@ use napi_derive::napi;
 
 use crate::error::{cancelled, coded};
 use crate::loan::{LentSequence, Loan, OpenLoan, ReturnedSequence};
-use crate::promise::Settler;
+use crate::promise::{Settler, in_background};
 use crate::runtime::{Scope, lock};
 
 #[napi(object)]
@@ -48,17 +49,41 @@ pub fn build_info() -> crate::error::Result<BuildInfo> {
     Ok(BuildInfo { system_info, kernels: kernels.map(String::from) })
 }
 
+pub enum Drafting {
+    Model(Context),
+    Head(Head),
+}
+
+impl Drafting {
+    pub fn model(&mut self) -> Option<&mut Context> {
+        if let Self::Model(context) = self { Some(context) } else { None }
+    }
+
+    /// A head runs in its target's turn and on the threads of its context, and its steps are too short to interrupt.
+    pub fn evaluate(&mut self, requests: &[Request], interrupt: Interrupt) -> Result<(Vec<Vec<Candidates>>, usize)> {
+        match self {
+            Self::Model(context) => context.evaluate(requests, interrupt),
+            Self::Head(head) => head.evaluate(requests),
+        }
+    }
+}
+
 /// Empty before the load and after disposal.
 #[derive(Clone, Default)]
-pub struct SharedContext(Arc<Mutex<Option<Context>>>);
+pub struct SharedContext(Arc<Mutex<Option<Drafting>>>);
 
 impl SharedContext {
-    pub fn lock(&self) -> MutexGuard<'_, Option<Context>> {
+    pub fn lock(&self) -> MutexGuard<'_, Option<Drafting>> {
         lock(&self.0)
     }
 
+    /// Does nothing for a head, or if it is empty.
+    pub fn with_model<T>(&self, action: impl FnOnce(&mut Context) -> T) -> Option<T> {
+        self.lock().as_mut().and_then(Drafting::model).map(action)
+    }
+
     pub fn vocabulary(&self) -> crate::error::Result<Arc<Vocabulary>> {
-        self.lock().as_ref().and_then(|context| context.model()?.vocabulary()).ok_or_else(cancelled)
+        self.with_model(|context| context.model()?.vocabulary()).flatten().ok_or_else(cancelled)
     }
 }
 
@@ -103,7 +128,7 @@ impl NativeDraftContext {
             });
             if !cancellation.is_cancelled() {
                 settler.settle(loaded.map_err(coded).map(|(context, description)| {
-                    *slot = Some(context);
+                    *slot = Some(Drafting::Model(context));
                     description
                 }));
             }
@@ -111,13 +136,13 @@ impl NativeDraftContext {
         Ok(promise)
     }
 
-    pub(crate) fn borrowed(context: Context) -> Self {
+    pub(crate) fn borrowed(context: Drafting) -> Self {
         Self { context: SharedContext(Arc::new(Mutex::new(Some(context)))), ..Self::default() }
     }
 
     #[napi(getter)]
     pub fn can_shift(&self) -> bool {
-        self.context.lock().as_ref().is_some_and(|context| context.limits().can_shift)
+        self.context.with_model(|context| context.limits().can_shift).unwrap_or(false)
     }
 
     /// Starts a loan of a borrowed context, after the one before has ended. `sequences` are the user's that may be
@@ -126,8 +151,9 @@ impl NativeDraftContext {
     pub fn lend<'env>(&self, env: &'env Env, sequences: Option<Vec<LentSequence>>) -> napi::Result<Object<'env>> {
         let (settler, promise) = Settler::new(env, || Ok(Vec::new()))?;
         let slots = sequences.iter().flatten().map(|sequence| sequence.slot as usize).collect();
-        if let Some((sequences, context)) = sequences.zip(self.context.lock().as_mut()) {
-            context.adopt(sequences.into_iter().map(|it| (it.slot as usize, it.tokens.to_vec())).collect());
+        if let Some(sequences) = sequences {
+            let sequences = sequences.into_iter().map(|it| (it.slot as usize, it.tokens.to_vec())).collect();
+            self.context.with_model(|context| context.adopt(sequences));
         }
         *lock(&self.loan) = Some(Arc::new(Loan { context: self.context.clone(), slots, settler: settler.into() }));
         Ok(promise)
@@ -140,9 +166,9 @@ impl NativeDraftContext {
         Arc::into_inner(loan?).map(|mut loan| loan.report())
     }
 
-    /// For a trial, in a process in which nothing else uses the context: evaluates made-up texts together, each a slot, a length and the drafted tokens at its end.
-    /// With `shifts`, their second token is cut out of the cache first. Returns the top token and its probability
-    /// for each output.
+    /// For a trial, in a process in which nothing else uses the context: evaluates made-up texts together, each a slot, a
+    /// length and the drafted tokens at its end. With `shifts`, their second token is cut out of the cache first. Returns
+    /// the top token and its probability for each output.
     #[napi]
     pub fn exercise(&self, texts: Vec<(u32, u32, u32)>, shifts: bool) -> crate::error::Result<Vec<(u32, f64)>> {
         let request = |(slot, length, drafted): (u32, u32, u32)| Request {
@@ -155,9 +181,22 @@ impl NativeDraftContext {
         };
         let mut slot = self.context.lock();
         let context = slot.as_mut().ok_or_else(cancelled)?;
-        context.threads = foretoken_hook::cores().min(2) as u32;
+        context.model().into_iter().for_each(|context| context.threads = foretoken_hook::cores().min(2) as u32);
         let (rows, _) = context.evaluate(&Vec::from_iter(texts.into_iter().map(request)), &|| false).map_err(coded)?;
         Ok(rows.iter().flatten().filter_map(Candidates::top).collect())
+    }
+
+    /// For a head, in its target's turn: the first batches page its weights in, and would pass for the cost of a step.
+    #[napi(ts_return_type = "Promise<void>")]
+    pub fn warm_up<'env>(&self, env: &'env Env) -> napi::Result<Object<'env>> {
+        let shared = self.context.clone();
+        in_background(env, move || {
+            let mut slot = shared.lock();
+            let context = slot.as_mut().ok_or_else(cancelled)?;
+            [4, 1, 0]
+                .into_iter()
+                .try_for_each(|size| context.evaluate(&[Request::made_up(0, size)], &|| false).map(drop).map_err(coded))
+        })
     }
 
     /// Cancels a load, and resolves when the memory is free.

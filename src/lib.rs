@@ -3,15 +3,18 @@
 
 pub mod candidates;
 pub mod chain;
+pub mod checkpoint;
 pub mod costs;
 pub mod door;
 pub mod draft_context;
 pub mod engine;
 mod error;
 pub mod gathering;
+pub mod head;
 pub mod loan;
 pub mod logging;
 pub mod memory;
+pub mod parameters;
 mod promise;
 pub mod runtime;
 pub mod token_texts;

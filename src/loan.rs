@@ -43,7 +43,7 @@ impl Loan {
     pub fn report(&mut self) -> Vec<ReturnedSequence> {
         let mut context = self.context.lock();
         let report = |slot: usize| {
-            let (tokens, usage) = context.as_mut()?.report(slot)?;
+            let (tokens, usage) = context.as_mut()?.model()?.report(slot)?;
             let (input_tokens, output_tokens) = (usage.input as u32, usage.output as u32);
             Some(ReturnedSequence { tokens: tokens.to_vec().into(), input_tokens, output_tokens })
         };

@@ -25,6 +25,7 @@ export const MEDIUM = existing("SmolLM2-360M-Instruct-F16.gguf");
 export const FEWER_MERGES = existing("SmolLM2-135M-Instruct-Q8_0-fewer.gguf");
 export const GPT2 = existing("gpt2-Q8_0.gguf");
 export const tiny = (name) => existing("tiny", `${name}.gguf`);
+export const withHeads = (name) => existing("heads", `${name}.gguf`);
 
 let started;
 export const llama = () =>

@@ -31,6 +31,11 @@ export interface Result {
   message?: string | undefined;
 }
 
+/** The time for a child that reads so many bytes: half a minute, and more for a disk that reads 10 MB a second. */
+export function patienceFor(bytes: number): number {
+  return 30_000 + Math.ceil(bytes / 10_000);
+}
+
 /** Rejects if no child can be started. A run that a signal from outside has ended says nothing, so it is repeated once. */
 export async function runChild(program: string, parameters: string[], timeoutMs: number): Promise<Result> {
   const first = await runOnce(program, parameters, timeoutMs);

@@ -13,7 +13,7 @@ import {loadOnHost} from "./host-load.js";
 import {loadNative} from "./native-load.js";
 
 /** A longer history adds little to a small model's guesses, and makes each of its steps dearer. */
-const LONGEST_SHARED_CONTEXT = 4096;
+export const LONGEST_SHARED_CONTEXT = 4096;
 const MOST_THREADS = 512;
 const OPTIONS = ["modelPath", "contextSize", "threads", "gpuLayers", "signal", "onLoadProgress"] as const;
 
@@ -46,10 +46,9 @@ export function loadDraftSequence(options: LoadDraftSequenceOptions): Promise<Dr
 /** The draft model that belongs to a context. It is loaded once, with a cache for each of the context's sequences. */
 export async function sharedDraft(
   context: LlamaContext,
-  location: unknown,
+  modelPath: string,
   controls: LoadControls,
 ): Promise<Taken<DraftSequence>> {
-  const modelPath = isModelUri(location) ? location : absolutePath("draftModelPath", location);
   const load = async () => {
     const [contextSize, threads] = [Math.min(context.contextSize, LONGEST_SHARED_CONTEXT), threadsOf(context)];
     const purpose = {

@@ -2,6 +2,7 @@
 
 import {InsufficientMemoryError, type Llama, type LlamaContext, type LlamaModel} from "node-llama-cpp";
 import {codedError, messageOf} from "../errors.js";
+import {leftAlone} from "../host/left-alone.js";
 import type {Backend, LoadOptions} from "./backend.js";
 import {take, type Taken} from "./cache.js";
 import {borrow} from "./lender.js";
@@ -19,7 +20,7 @@ export async function loadOnHost(
   let context: LlamaContext | undefined;
   const release = async () => void (await context?.dispose(), await model?.release());
   try {
-    const load = () => llama.loadModel({modelPath: path, gpuLayers, loadSignal: signal, onLoadProgress});
+    const load = () => llama.loadModel(leftAlone({modelPath: path, gpuLayers, loadSignal: signal, onLoadProgress}));
     model = await take(llama, `${gpuLayers} ${path}`, load, signal);
     // With a sliding window, going back further than a batch would otherwise mean reading all again.
     context = await model.value.createContext({

@@ -3,10 +3,13 @@
 
 import type {LlamaContext, LlamaContextSequence} from "node-llama-cpp";
 import type {NativeDraftContext, Question, Responder, ReturnedSequence, TokenTexts} from "../../index.js";
-import {deviceOf, placementOf} from "../host/device.js";
+import {disposedError} from "../errors.js";
+import {fitsOnDevice, stateBytesOf} from "../host/checkpoint.js";
+import {deviceOf, isRecurrent, placementOf} from "../host/device.js";
 import {atEndOf} from "../host/disposal.js";
 import {Door} from "../host/door.js";
 import {Batches} from "../host/internals/context.js";
+import {total} from "../host/internals/memory.js";
 import {lendSequence, takeSequenceBack} from "../host/internals/sequence.js";
 import {ContextKernels} from "../host/kernels.js";
 import {textsOf} from "../host/vocabulary.js";
@@ -21,29 +24,42 @@ export async function borrow(context: LlamaContext, isOurs: boolean, isPrivate: 
   const canShift = !hasAxes && model.fileInsights.swaSize === undefined;
   // The host shifts a context rather than fill its last place.
   const capacity = context.contextSize - 1;
-  const borrowed = door.borrow(slots, capacity, batchSize, canShift);
+  const staysOnDevice =
+    isRecurrent(model) &&
+    deviceOf(model).device !== "cpu" &&
+    (await door.keepsCheckpoints()) &&
+    (await fitsOnDevice(model, slots * total(await stateBytesOf(model))));
+  if (context.disposed) throw disposedError("draft sequence");
+  const borrowed = door.lend().borrow(slots, capacity, batchSize, canShift, staysOnDevice);
   const lease = ContextKernels.of(context).join("either");
   lease.release();
   const placement = {...placementOf(context), kernels: lease.arithmetic.kernels};
   const info = {placement, slots, capacity, batchSize, canShift: borrowed.canShift, isPrivate};
-  const backend = new Backend(borrowed, info, deviceOf(model).device, new Lender(context, borrowed, isOurs));
+  const inTurn: Turn = (action) => Batches.of(context).alone(() => (door.prepare(), action()));
+  const backend = new Backend(borrowed, info, deviceOf(model).device, new Lender(context, borrowed, isOurs, inTurn));
   atEndOf(context, () => backend.dispose());
   return backend;
 }
 
+/** Runs `action` when the borrowed context may compute. */
+export type Turn = (action: () => Promise<void>) => Promise<void>;
+
 export class Lender {
+  readonly #inTurn: Turn;
   readonly #borrowed: NativeDraftContext;
   /** The user's sequences that drafts run on. The host frees one that is collected, so none is held. */
   readonly #sequences: Map<number, WeakRef<LlamaContextSequence>> | undefined;
   /** Resolves when the loan has begun, with a function that ends it. Absent once it has been recalled. */
   #loan: Promise<() => void> | undefined;
 
+  /** @param context For a head, its target's. */
   constructor(
     readonly context: LlamaContext,
     borrowed: NativeDraftContext,
     isOurs: boolean,
+    inTurn: Turn,
   ) {
-    [this.#borrowed, this.#sequences] = [borrowed, isOurs ? undefined : new Map()];
+    [this.#borrowed, this.#sequences, this.#inTurn] = [borrowed, isOurs ? undefined : new Map(), inTurn];
   }
 
   get texts(): TokenTexts {
@@ -83,9 +99,8 @@ export class Lender {
   }
 
   #lend(onLent: (end: () => void) => void): Promise<void> {
-    return Batches.of(this.context).alone(async () => {
+    return this.#inTurn(async () => {
       const sequences = this.#sequences && [...this.#sequences.values()].flatMap((held) => held.deref() ?? []);
-      Door.of(this.context).prepare();
       const returned = new Promise<ReturnedSequence[]>((resolve) => {
         void this.#borrowed.lend(sequences?.map(lendSequence)).then(resolve);
         onLent(() => {

@@ -9,7 +9,7 @@ import type {StageReplay} from "../sampling/replay.js";
 import type {Backend} from "./backend.js";
 import {type DraftEvaluateOptions, DraftOptions} from "./options.js";
 import {rangesToDrop} from "./shift.js";
-import {type AnyDraftSequence, backendOf, backendOfHostSequence, isHostSequence} from "./source.js";
+import {backendOf, backendOfHostSequence, type DraftModelSource, isHostSequence} from "./source.js";
 
 /** A predictor's draft model: brings it to the engine, and answers what the engine asks while it drafts. */
 export class DraftModel {
@@ -27,7 +27,7 @@ export class DraftModel {
   #lease: Lease | undefined;
 
   constructor(
-    readonly sequence: AnyDraftSequence,
+    readonly sequence: DraftModelSource,
     overrides: DraftEvaluateOptions = {},
     customStages?: Map<number, StageReplay>,
   ) {
@@ -48,7 +48,7 @@ export class DraftModel {
     const time = () => model.survey(slot);
     const {placement, batchSize, capacity} = backend.info;
     return {
-      key: [backend.name, backend.device, placement, Math.min(128, batchSize, capacity)],
+      key: [backend.name, backend.device, backend.head, placement, Math.min(128, batchSize, capacity)],
       time: () => backend.lender?.during(time) ?? time(),
     };
   }
@@ -64,6 +64,7 @@ export class DraftModel {
       model = await backend.modelIn(engine, target.model.llama);
       if (backend.lender && isHostSequence(this.sequence))
         backend.lender.add(this.sequence, (slot = laneOf(this.sequence)));
+      if (backend.head) slot = laneOf(target);
       if (this.#target !== target) return;
       this.attached = {backend, model, slot};
       this.#lease = backend.lender && ContextKernels.of(backend.lender.context).join("either");

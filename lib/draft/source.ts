@@ -4,6 +4,7 @@ import {existsSync} from "node:fs";
 import type {LlamaContext, LlamaContextSequence} from "node-llama-cpp";
 import {invalid} from "../checks.js";
 import {disposedError, hasCode, messageOf} from "../errors.js";
+import {Head} from "../head/head.js";
 import {deviceOf} from "../host/device.js";
 import {Door} from "../host/door.js";
 import {mayHaveLora} from "../host/internals/context.js";
@@ -19,18 +20,20 @@ import {tryFile} from "./trial.js";
 /** A sequence of node-llama-cpp, or one from `loadDraftSequence`. */
 export type AnyDraftSequence = LlamaContextSequence | DraftSequence;
 
+export type DraftModelSource = AnyDraftSequence | Head;
+
 export function isHostSequence(value: unknown): value is LlamaContextSequence {
   return typeof (value as Partial<LlamaContextSequence> | undefined)?.controlledEvaluate === "function";
 }
 
 export function checkDraftSequence(value: unknown): void {
-  if (!(value instanceof DraftSequence) && !isHostSequence(value))
+  if (!(value instanceof DraftSequence || value instanceof Head) && !isHostSequence(value))
     throw invalid("draftSequence", "a LlamaContextSequence or a DraftSequence", value);
   if (value.disposed) throw disposedError("draft sequence");
 }
 
-export function backendOf(sequence: AnyDraftSequence, target: LlamaContext): Promise<Backend> {
-  return sequence instanceof DraftSequence ? sequence.backendFor(target) : backendOfHostSequence(sequence);
+export function backendOf(source: DraftModelSource, target: LlamaContext): Promise<Backend> {
+  return isHostSequence(source) ? backendOfHostSequence(source) : source.backendFor(target);
 }
 
 const backends = new WeakMap<LlamaContext, Promise<Backend>>();

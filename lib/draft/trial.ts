@@ -3,14 +3,11 @@
 
 import {stat} from "node:fs/promises";
 import type {Llama} from "node-llama-cpp";
-import {type Result, runChild} from "../child/start.js";
+import {patienceFor, type Result, runChild} from "../child/start.js";
 import {codedError, hasCode, messageOf} from "../errors.js";
 import {warnVisibly} from "../logger.js";
 import {unlessAborted} from "../promises.js";
 
-/** The child's time: this much, and more for a disk that reads 10 MB a second. */
-const PATIENCE_MS = 30_000;
-const SLOWEST_BYTES_PER_MS = 10_000;
 /** Enough for a batch in which a slot between two others is idle. */
 const MOST_SLOTS = 3;
 
@@ -42,7 +39,7 @@ export async function tryFile(path: string, wanted: Runner, signal?: AbortSignal
 
   const runner = {...wanted, slots: Math.min(wanted.slots, MOST_SLOTS)};
   const key = JSON.stringify([file.dev, file.ino, file.size, file.mtimeMs, file.ctimeMs, runner]);
-  const trial = trials.get(key) ?? judge(path, runner, PATIENCE_MS + Math.ceil(file.size / SLOWEST_BYTES_PER_MS));
+  const trial = trials.get(key) ?? judge(path, runner, patienceFor(file.size));
   trials.set(key, trial);
   trial.catch((error: unknown) => hasCode(error, "ERR_CANCELLED") && trials.delete(key));
   return unlessAborted(trial, signal);

@@ -9,6 +9,7 @@ import type {BatchTimes, MeasuredCosts} from "../../index.js";
 import {cacheFolder, hashOf, keptOr} from "../cache.js";
 import {native} from "../native.js";
 import {placementOf} from "./device.js";
+import {Door} from "./door.js";
 import {mayHaveLora} from "./internals/context.js";
 import {largestTimedBatch, timeTarget} from "./internals/timing.js";
 import {HOST_VERSION} from "./version.js";
@@ -45,6 +46,7 @@ export async function costsOf(
       .toSorted(),
     [placementOf(context), context.flashAttention, context.kvCacheKeyType, context.kvCacheValueType],
     [context.totalSequences, largestTimedBatch(context), target.needsCheckpoints, mayHaveLora(context), draft?.key],
+    Door.snapshotsOf(context),
   ];
   const measure = async () => ({...(await timeTarget(target)), draft: await draft?.time()});
   const isReliable = (costs: MeasuredCosts) => costs.target.isReliable && costs.draft?.isReliable !== false;

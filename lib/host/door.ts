@@ -2,12 +2,12 @@
 // that the host has loaded. It is used only once it has been proved on this host, and so are the kernels behind it.
 
 import type {LlamaContext} from "node-llama-cpp";
-import type {GreedyConfig, NativeDoor, NativeDraftContext, StartedKernels} from "../../index.js";
+import type {GreedyConfig, NativeCheckpoint, NativeDoor, StartedKernels} from "../../index.js";
 import {messageOf} from "../errors.js";
 import {log, warnOnce} from "../logger.js";
 import {native as binding} from "../native.js";
 import {findDoor, type FoundDoor} from "./internals/door.js";
-import {type Verdict, verdictOn} from "./proof/verdict.js";
+import {rollbackVerdictOn, type Verdict, verdictOn} from "./proof/verdict.js";
 import {IS_OLD_HOST} from "./version.js";
 import {vocabularySize} from "./vocabulary.js";
 
@@ -29,6 +29,8 @@ export class Door {
   reason: string | undefined;
   /** Says before each batch whether the kernels compute it. */
   wantsKernels: (() => boolean) | undefined;
+  /** The drafted tokens that the context's recurrent state can take back without a checkpoint. */
+  snapshots = 0;
   readonly #context: LlamaContext;
   #open: (FoundDoor & {verdict: Verdict}) | undefined;
 
@@ -49,6 +51,11 @@ export class Door {
     const found = this.#all.get(context) ?? new Door(context);
     this.#all.set(context, found);
     return found;
+  }
+
+  /** It opens no door for this. */
+  static snapshotsOf(context: LlamaContext): number {
+    return this.#all.get(context)?.snapshots ?? 0;
   }
 
   /** Rejects with a `ClosedDoorError` unless the door is open once its proof is over. */
@@ -79,13 +86,24 @@ export class Door {
       : undefined;
   }
 
-  /** Only when it is open. */
-  borrow(...limits: Parameters<NativeDoor["borrow"]>): NativeDraftContext {
+  /** For work that Rust will do on the context. Only when it is open. */
+  lend(): NativeDoor {
     const {native} = this.#open as FoundDoor;
     // When a worker ends, the latest hook runs first. So our jobs end before the host frees the contexts that they use.
     if (!lenders.has(native.file)) binding.shutDownWithThread();
     lenders.add(native.file);
-    return native.borrow(...limits);
+    return native;
+  }
+
+  /** Whether checkpoints are known to work on this host's devices. */
+  async keepsCheckpoints(): Promise<boolean> {
+    const file = this.#open?.native.file;
+    return file !== undefined && (await rollbackVerdictOn(this.#context.model.llama, file)) === undefined;
+  }
+
+  /** A sequence's checkpoint on the device, if those work. */
+  async checkpointOf(lane: number): Promise<NativeCheckpoint | undefined> {
+    return (await this.keepsCheckpoints()) ? new binding.NativeCheckpoint(this.lend(), lane) : undefined;
   }
 
   /** Switches the kernels on or off for the batches that come next. */
@@ -128,7 +146,7 @@ export class Door {
       if (this.#context.disposed) throw new Error("The context is disposed.");
       if (verdict.door !== undefined) throw new Error(verdict.door);
       found.native.confirm(vocabularySize(this.#context.model));
-      this.#open = {...found, verdict};
+      [this.#open, this.snapshots] = [{...found, verdict}, found.native.snapshots];
     } catch (error) {
       this.#close(messageOf(error));
     }

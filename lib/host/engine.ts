@@ -2,6 +2,7 @@ import type {LlamaContext} from "node-llama-cpp";
 import type {NativeEngine} from "../../index.js";
 import {native} from "../native.js";
 import {isRecurrent, placementOf} from "./device.js";
+import {Door} from "./door.js";
 import {usefulThreads} from "./threads.js";
 import {textsOf} from "./vocabulary.js";
 
@@ -17,6 +18,7 @@ export function engineOf(context: LlamaContext, kernels: string): NativeEngine {
     cores: usefulThreads(model.llama),
     endTokens: [model.tokens.eos, model.tokens.eot].filter((token) => token !== null),
     isRecurrent: isRecurrent(model),
+    snapshots: Door.snapshotsOf(context),
   };
   const engine = new native.NativeEngine(target, textsOf(model));
   context.onDispose?.createOnceListener(() => engine.removeModels());

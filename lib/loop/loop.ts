@@ -15,7 +15,7 @@ import {splitCallbacks} from "./callbacks.js";
 import type {PredictorGuard} from "./guard.js";
 import {chooseGreedily} from "./greedy.js";
 import type {LoopLink} from "./link.js";
-import {Passes} from "./passes.js";
+import {Passes, USUAL_SPARE} from "./passes.js";
 import {readPrompt} from "./prompt.js";
 import {roomForDraft} from "./room.js";
 import {Verifier} from "./verifier.js";
@@ -49,6 +49,8 @@ export class VerificationLoop implements Hooks, LoopLink {
   readonly #passes: Passes;
   readonly #lane: number;
   readonly #generations = new WeakMap<ContextShiftOptions, Generation>();
+  /** How many more tokens the latest pass could have taken for little. */
+  #spare = USUAL_SPARE;
 
   constructor(
     host: SequenceInternals,
@@ -123,7 +125,7 @@ export class VerificationLoop implements Hooks, LoopLink {
       }
     }
     const isRound = request.tokens.length === 1 && this.#isFollowing(generation) && !this.#needsShift(request);
-    const mayCarry = isRound && this.#host.isRecurrent && this.#room > 0 && this.#isAlone;
+    const mayCarry = isRound && this.#host.isRecurrent && this.#room > 0;
     await (mayCarry ? this.#verifier.leaveDraft() : this.#verifier.settle());
     const isNew = !this.#isFollowing(generation);
     if (isNew) await this.#verifier.settle();
@@ -141,16 +143,20 @@ export class VerificationLoop implements Hooks, LoopLink {
     const canDraft = this.#room > 0 && this.pauseReason === undefined;
     const own = canDraft && !isAsked ? await this.#aside(() => this.#ask(() => this.#predictor.predictTokens())) : [];
     const room = this.#passes.hasOutsiders ? 0 : this.#room;
+    // Tokens that a recurrent target owes go into this pass. If they are many, a draft beside them could lose them again.
+    const [{owed}, {batchSize}] = [this.#verifier, this.#host.sequence.context];
+    const roomAlone = owed > this.#spare ? 0 : Math.max(0, Math.min(room, batchSize - 1 - owed));
     return this.#passes.join({
       lane: this.#lane,
-      work: {kind: "Token", roomAlone: room, roomShared: this.#host.isRecurrent ? 0 : room},
+      work: {kind: "Token", roomAlone, roomShared: room},
       drafter: this.drafter,
       isAsked: canDraft && isAsked,
+      prepare: () => (this.#verifier.owed > 0 ? this.#verifier.settle() : undefined),
       decode: (share) => {
-        generation.pass = this.#passes.count;
+        [generation.pass, this.#spare] = [this.#passes.count, share.spare];
         const draft = this.#usablePart(generation, isAsked || !share.isAlone ? share.draft : own);
-        const spare = Math.min(share.spare, this.#host.sequence.context.batchSize - 1 - draft.length);
-        return this.#verifier.start(request, {...share, draft, spare, padded: Math.min(share.padded, this.#room)});
+        if (share.isAlone && owed > 0) draft.splice(roomAlone);
+        return this.#verifier.start(request, {...share, draft, padded: Math.min(share.padded, this.#room)});
       },
     });
   }
@@ -204,10 +210,8 @@ export class VerificationLoop implements Hooks, LoopLink {
     if (this.#host.window?.pauseReason) return this.#host.window.pauseReason;
     if (this.#passes.hasOutsiders || restingSteps > 0)
       return "Other sequences of this context are decoding without foretoken, and their batches cut drafts short. Use enableSpeculation on the context.";
-    if (this.#isAlone) return undefined;
-    if (this.#host.isRecurrent)
-      return "Other sequences are generating, and a recurrent or hybrid target drafts only alone.";
-    return isOurs ? undefined : "Other sequences are generating, and only foretoken's own predictors draft together.";
+    if (isOurs || this.#isAlone) return undefined;
+    return "Other sequences are generating, and only foretoken's own predictors draft together.";
   }
 
   /** The part of a prediction that the target could accept. */

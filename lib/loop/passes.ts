@@ -10,7 +10,7 @@ import {Batch} from "./batch.js";
 import {predict} from "./link.js";
 
 /** Where no engine has planned the pass. */
-const USUAL_SPARE = 3;
+export const USUAL_SPARE = 3;
 
 /** One sequence's wish for a pass. */
 export interface Entry {
@@ -19,6 +19,8 @@ export interface Entry {
   drafter: Drafter | undefined;
   /** Whether the engine is to draft for it, or to have its draft model read along. */
   isAsked: boolean;
+  /** Called if it has company: runs the batches that it needs first, while no other member has logits to lose. */
+  prepare?(): Promise<void> | undefined;
   /** Must queue its decode at once, unless it is alone. */
   decode(share: Share): Promise<unknown[]>;
 }
@@ -40,7 +42,7 @@ export interface Share {
 
 export class Passes {
   static readonly #all = new WeakMap<LlamaContext, Passes>();
-  /** How many have started. */
+  /** How many have started, with those that only evaluate lost tokens again. */
   count = 0;
   /** Is told when each generation comes and goes. */
   readonly gathering: NativeGathering;
@@ -115,17 +117,20 @@ export class Passes {
         : [];
     });
     const [isAlone, engine] = [members.length === 1, members.find(({round}) => round)?.drafter?.engine];
+    const preparations = isAlone ? [] : members.flatMap(({prepare}) => prepare?.() ?? []);
+    if (preparations.length > 0) await Promise.allSettled(preparations);
     const replies = engine ? await predict(engine, members) : [];
 
     // llama.cpp shares a batch only among sequences that come in the order of their ids, as the members do.
     const results = members.map(async ({decode, demand, batch, round}, index) => {
       const {padded = 0, keepsShape = false, spare = USUAL_SPARE} = replies[index] ?? {};
       const [size, draft] = [demand.kind === "Prompt" ? demand.size : 1, round?.finish(replies[index]) ?? []];
-      return decode({batch, isAlone, size, draft, padded, keepsShape, spare: isAlone ? spare : 0});
+      return decode({batch, isAlone, size, draft, padded, keepsShape, spare});
     });
     await Promise.allSettled(results);
 
-    const ms = Math.max(0, performance.now() - Math.min(...members.map(({batch}) => batch.start)));
+    const start = Math.min(...members.map(({batch}) => batch.start));
+    const ms = Math.max(0, performance.now() - start - this.#batches.beforeMs);
     this.#metOutsiders = this.#batches.queuedDecodes > 0 || members.some(({batch}) => batch.company > members.length);
     if (members.every(({work, batch}) => work.kind === "Token" && batch.isIntact) && !this.#metOutsiders) {
       this.gathering.passed(ms);

@@ -1,9 +1,11 @@
 import {type Token, TokenMeter} from "node-llama-cpp";
+import {atEndOf} from "../host/disposal.js";
 import {Door} from "../host/door.js";
 import {type Decode, type SequenceInternals, tokenOf} from "../host/internals/sequence.js";
 import type {Batch} from "./batch.js";
 import type {LoopLink} from "./link.js";
-import type {Share} from "./passes.js";
+import {Passes, type Share} from "./passes.js";
+import {Rollback} from "./rollback.js";
 
 /** The refuted tokens after which the target's own top token is read. Later ones are seldom of use. */
 const CANDIDATES = 3;
@@ -25,13 +27,27 @@ export class Verifier {
   #work: Promise<void> | undefined;
   /** A batch whose draft has been refuted, until that is erased. */
   #refuted: Batch | undefined;
-  #checkpointLength = 0;
+  /** Only for a recurrent target. */
+  readonly #rollback: Rollback | undefined;
+  readonly #free: (() => void) | undefined;
   #pauses = 0;
 
   constructor(host: SequenceInternals, link: LoopLink, onRefuted: () => void) {
     this.#host = host;
     this.#link = link;
     this.#onRefuted = onRefuted;
+    if (!host.isRecurrent) return;
+    const {checkpoint} = (this.#rollback = new Rollback(host.sequence, {
+      onCheckpoint: (ms) => link.drafter?.engine.checkpointed(ms),
+      onGoneBack: () => (host.tokensAhead = 0),
+    }));
+    this.#free = atEndOf(host.sequence, () => checkpoint.dispose());
+  }
+
+  /** The real tokens that will have to be evaluated again, for the sake of a draft that has been left in the cache. */
+  get owed(): number {
+    const rollback = this.#host.hidden.length > 0 ? this.#rollback : undefined;
+    return rollback?.hasSnapshots === false ? this.#host.sequence.nextTokenIndex - rollback.checkpoint.length : 0;
   }
 
   get #isClean(): boolean {
@@ -47,41 +63,40 @@ export class Verifier {
   /**
    * Decodes the request's one token with the draft after it, filled up to `padded`. The context must have room.
    *
-   * A recurrent state goes back only to its checkpoint, and the real tokens after that must be evaluated again. If a
-   * refuted draft has been left in the cache and those are at most `spare`, they go in this batch, and the checkpoint stays.
+   * Tokens that are `owed` go first in this batch, and their checkpoint then serves this draft too.
    */
   start(request: Decode, share: Share): Promise<unknown[]> {
-    const {draft, padded, keepsShape, spare, batch} = share;
-    const [host, size] = [this.#host, 1 + Math.max(draft.length, padded)];
-    const carries = !this.#isClean && !this.#work && host.sequence.nextTokenIndex - this.#checkpointLength <= spare;
-    if (!this.#isClean && (!carries || this.#pauses > 0)) return this.settle().then(() => this.start(request, share));
+    const {draft, padded, keepsShape, batch} = share;
+    const carries = this.owed > 0 && !this.#work && this.#pauses === 0;
+    if (!this.#isClean && !carries) return this.settle().then(() => this.start(request, share));
+    const [host, size] = [this.#host, 1 + Math.max(draft.length, carries ? 0 : padded)];
     if ((size === 1 && !carries) || this.#pauses > 0)
       return host.decode({...request, meter: batch.begin(1, request.meter)});
 
-    const verify = async (carried: Token[]) => {
+    const verify = async (carried: Token[], start: number) => {
       const real = [...carried, ...request.tokens, ...draft];
       const first = carried.length;
       this.#open = {request, batch};
-      const results = await host.decode({
-        ...request,
-        tokens: Array.from({length: first + size}, (_, index) => (real[index] ?? real[0]) as Token),
-        logits: Array.from(
-          {length: keepsShape ? first + size : real.length},
-          (_, index) => index >= first || undefined,
-        ),
-        meter: batch.begin(first + size),
-        sample: (logitIndex, position) => (position > first ? logitIndex : this.#sample(request, logitIndex, size - 1)),
-        afterBatch: undefined,
-      });
+      const decode = () =>
+        host.decode({
+          ...request,
+          tokens: Array.from({length: first + size}, (_, index) => (real[index] ?? real[0]) as Token),
+          logits: Array.from(
+            {length: keepsShape ? first + size : real.length},
+            (_, index) => index >= first || undefined,
+          ),
+          meter: batch.begin(first + size),
+          sample: (logitIndex, position) =>
+            position > first ? logitIndex : this.#sample(request, logitIndex, size - 1),
+          afterBatch: undefined,
+        });
+      const extent = {start, size: first + size, real: first + 1, keepsCheckpoint: carries};
+      const results = await (this.#rollback?.around(extent, decode) ?? decode());
       host.hidden.push(...draft.map((token, index) => ({token, logitIndex: results[first + 1 + index] as number})));
       host.hide(first + size - real.length);
       return this.#judge(results[first]);
     };
-    return this.exclusively(async () => {
-      if (carries) return this.#goBack(verify);
-      if (host.isRecurrent) await this.#takeCheckpoint();
-      return verify([]);
-    });
+    return this.exclusively(() => (carries ? this.#goBack(verify, true) : verify([], host.sequence.nextTokenIndex)));
   }
 
   /** Answers a request that it `expects`, unless another sequence's batch has replaced the logits. */
@@ -95,6 +110,7 @@ export class Verifier {
         const {hidden} = this.#host;
         const sampled = await this.#sample(request, hidden[0]?.logitIndex as number, hidden.length - 1);
         hidden.shift();
+        this.#rollback?.accept();
         this.#host.countUsed();
         return this.#judge(sampled);
       }),
@@ -106,17 +122,19 @@ export class Verifier {
     while (!this.#isClean) await (this.#work ?? this.exclusively(() => this.#rollBack()));
   }
 
-  /** Gives up what is left of the draft, but leaves it in the cache for `start`. */
+  /** Gives up what is left of the draft. If real tokens would go with it, it stays in the cache for `start`. */
   async leaveDraft(): Promise<void> {
     while (this.#work) await this.#work;
+    if (this.owed === 0) return this.settle();
     this.#open = undefined;
     if (this.#refuted) await this.exclusively(() => this.#host.batches.between(async () => this.#readCandidates()));
   }
 
   /** Lets the cache hold no draft ever again. */
-  retire(): Promise<void> {
+  async retire(): Promise<void> {
     this.#pauses++;
-    return this.settle();
+    await this.settle();
+    this.#free?.();
   }
 
   /** Runs `action` with the cache holding just `contextTokens`. */
@@ -152,18 +170,16 @@ export class Verifier {
     return [sampled];
   }
 
-  async #takeCheckpoint(): Promise<void> {
-    const start = performance.now();
-    this.#checkpointLength = this.#host.sequence.nextTokenIndex;
-    await this.#host.takeCheckpoint();
-    this.#link.drafter?.engine.checkpointed(performance.now() - start);
-  }
-
   async #rollBack(): Promise<void> {
     const {sequence} = this.#host;
     const again = {logits: [], priority: undefined, meter: new TokenMeter(), shift: {}, sample() {}};
+    const evaluate = async (tokens: Token[]) => {
+      if (tokens.length === 0) return;
+      Passes.of(sequence.context).count++;
+      await this.#host.decode({...again, tokens});
+    };
     try {
-      await this.#goBack(async (tokens) => (tokens.length > 0 ? this.#host.decode({...again, tokens}) : []), true);
+      await this.#goBack(evaluate, false);
     } catch (error) {
       if (!sequence.disposed && !sequence.context.disposed) throw error;
       this.#host.hidden.length = 0;
@@ -171,20 +187,35 @@ export class Verifier {
   }
 
   /**
-   * Erases the hidden tokens, and has `evaluate` make up for the real ones that go with them.
-   * @param isOnlyRollback Whether its time is part of what going back costs.
+   * Erases the hidden tokens, and has `evaluate` make up for the real ones that go with them, from the position `start`.
+   * @param carries Whether that is the next pass, and not one of their own.
    */
-  async #goBack<T>(evaluate: (lost: Token[]) => Promise<T>, isOnlyRollback = false): Promise<T> {
-    const [host, start] = [this.#host, performance.now()];
-    const kept = host.sequence.needsCheckpoints ? host.sequence.contextTokens : undefined;
+  async #goBack<T>(evaluate: (lost: Token[], start: number) => Promise<T>, carries: boolean): Promise<T> {
+    const [host, begun, isFree] = [this.#host, performance.now(), this.#rollback?.hasSnapshots];
     this.#open = undefined;
-    await host.eraseHidden(() => this.#readCandidates());
+    const lost = await this.#erase();
     host.tokensAhead = 0;
-    if (!kept) return evaluate([]);
-    const [lost, restored] = [kept.slice(host.sequence.nextTokenIndex), performance.now()];
-    const result = await host.showing(kept, () => evaluate(lost));
-    this.#link.drafter?.engine.rolledBack((isOnlyRollback ? performance.now() : restored) - start);
+    const [start, erased] = [host.sequence.nextTokenIndex, performance.now()];
+    const again = () => evaluate(lost, start);
+    const result = await (lost.length > 0 ? host.showing([...host.sequence.contextTokens, ...lost], again) : again());
+    if (host.sequence.needsCheckpoints && !isFree)
+      this.#link.drafter?.engine.rolledBack((carries ? erased : performance.now()) - begun, carries ? lost.length : 0);
     return result;
+  }
+
+  /** Returns the real tokens that have gone with the hidden ones. */
+  async #erase(): Promise<Token[]> {
+    const [host, rollback] = [this.#host, this.#rollback];
+    if (rollback) {
+      return host.batches.inTurn(async () => {
+        if (host.sequence.disposed) throw new Error("The sequence is disposed.");
+        this.#readCandidates();
+        return host.noteLength(await rollback.goBack());
+      });
+    }
+    const kept = host.sequence.needsCheckpoints ? host.sequence.contextTokens : [];
+    await host.eraseHidden(() => this.#readCandidates());
+    return kept.slice(host.sequence.nextTokenIndex);
   }
 
   #readCandidates(): void {

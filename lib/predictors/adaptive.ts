@@ -2,6 +2,7 @@ import type {LlamaContextSequence, Token} from "node-llama-cpp";
 import {checkInteger, checkLimit, checkTokens, MOST_DRAFT_TOKENS, MOST_STATE_TOKENS} from "../checks.js";
 import {DraftModel} from "../draft/model.js";
 import {type AnyDraftSequence, checkDraftSequence} from "../draft/source.js";
+import {Head} from "../head/head.js";
 import {checkMemoryOption, type MemoryOption} from "../memory.js";
 import {checkOptions} from "../options.js";
 import {EnginePredictor, MOST_SIDE_TOKENS, type PredictorOptions} from "./engine.js";
@@ -45,7 +46,7 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
       memory: checkMemoryOption(memory),
       model: draftSequence && new DraftModel(draftSequence),
     });
-    this.draftSequence = draftSequence;
+    this.draftSequence = draftSequence instanceof Head ? undefined : draftSequence;
     this.maxTokens = maxTokens;
   }
 

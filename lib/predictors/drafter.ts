@@ -13,6 +13,7 @@ import {engineOf} from "../host/engine.js";
 import {guardStockLoop} from "../host/internals/sequence.js";
 import type {SlidingWindow} from "../host/internals/window.js";
 import {type Arithmetic, hostArithmetic} from "../host/kernels.js";
+import {statusOf} from "../host/notes.js";
 import {log} from "../logger.js";
 import {type LoopLink, loopLinks, predict, type Round} from "../loop/link.js";
 import {roomForDraft} from "../loop/room.js";
@@ -89,6 +90,7 @@ export class Drafter {
       tally.emptyRounds >= EMPTY_ROUNDS_WHEN_OFF ? "No draft is likely enough to pay for its time." : undefined;
     return {
       ...this.arithmetic,
+      ...statusOf(this.target?.tokenPredictor && this.target.context, model?.attached?.backend.head),
       doorReason: this.target?.tokenPredictor && Door.of(this.target.context).reason,
       loop: this.loop,
       fallbackReason: this.#link?.fallbackReason,

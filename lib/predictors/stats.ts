@@ -1,5 +1,7 @@
 import type {Token} from "node-llama-cpp";
+import type {HeadName} from "../head/file.js";
 import type {Arithmetic} from "../host/kernels.js";
+import type {ContextNotes} from "../host/notes.js";
 
 /** Where a drafted token came from. */
 export type DraftSource = "model" | "retrieval" | "predictedOutput" | "respelling" | "memory" | "candidates";
@@ -54,7 +56,7 @@ export interface Totals extends DraftCounts {
   lastAnswer: AnswerStats | undefined;
 }
 
-export interface Status extends Arithmetic {
+export interface Status extends Arithmetic, ContextNotes {
   /** Why foretoken cannot reach the llama.cpp inside node-llama-cpp, if it cannot. Its kernels and the source `candidates` need that. */
   doorReason: string | undefined;
   /** Whose loop checks the drafts. The host's accepts one token a round. `undefined` without a target or a loop. */
@@ -67,6 +69,8 @@ export interface Status extends Arithmetic {
   device: string | undefined;
   /** How its tokens become the target's: as they are, by a table, or through the text. `undefined` until one is in use. */
   vocabulary: "same" | "near" | "text" | undefined;
+  /** The kind of head that drafts, if one does. Its tokens count under the source `model`. */
+  head: HeadName | undefined;
   /** Why drafting, or the draft model, is off at the moment, if it is. */
   offReason: string | undefined;
 }

@@ -1,137 +1,100 @@
-import type {LlamaContext, LlamaContextSequence, TokenPredictor} from "node-llama-cpp";
+import {stat} from "node:fs/promises";
+import type {Llama, LlamaContext, LlamaContextSequence, LlamaModel} from "node-llama-cpp";
 import {invalid} from "../checks.js";
 import {isHostSequence} from "../draft/source.js";
 import {codedError, disposedError} from "../errors.js";
-import {atEndOf} from "../host/disposal.js";
-import {missingInternals, setPredictor} from "../host/internals/sequence.js";
+import {fit} from "../head/file.js";
+import {headFor} from "../head/head.js";
 import {sequenceHooksOf} from "../host/new-sequences.js";
-import type {PredictorGuard} from "../loop/guard.js";
 import {loopLinks} from "../loop/link.js";
+import {locateDraft} from "../model-uri.js";
 import {checkOptions} from "../options.js";
 import {EnginePredictor} from "../predictors/engine.js";
-import type {PredictorStats} from "../predictors/stats.js";
 import {noTotals} from "../predictors/tally.js";
-import {checkPredictor, Setup, SETUP_OPTIONS, type SpeculationOptions} from "./setup.js";
+import {ContextScope} from "./context-scope.js";
+import {enabledOwners, LlamaScope, ModelScope} from "./model-scope.js";
+import {checkSetupOptions, Setup, SETUP_OPTIONS, type SpeculationOptions} from "./setup.js";
+import {heirs, type Lineage, type Scope, Speculation} from "./speculation.js";
+
+type Target = Llama | LlamaModel | LlamaContext | LlamaContextSequence;
 
 /**
- * Makes a context's `getSequence` give speculative sequences from now on, also to a framework that calls it for you.
- * Given a sequence, it makes that one speculative.
+ * Makes all sequences speculative that are taken from now on, also by a framework that does so for you: those of a
+ * context, of a model's new contexts, or of the new models of a `Llama`. Given a sequence, it makes that one speculative.
+ * The earlier it is called, the more it can do: only under a `Llama` does a head in the model's own file draft unasked.
  */
-export async function enableSpeculation(
-  target: LlamaContext | LlamaContextSequence,
-  options: SpeculationOptions = {},
-): Promise<Speculation> {
+export async function enableSpeculation(target: Target, options: SpeculationOptions = {}): Promise<Speculation> {
   checkOptions("enableSpeculation", options, SETUP_OPTIONS);
-  if (!isHostSequence(target) && typeof target?.getSequence !== "function")
-    throw invalid("The target of enableSpeculation", "a LlamaContext or a LlamaContextSequence", target);
-  const [context, given] = isHostSequence(target) ? [target.context, target.tokenPredictor] : [target];
+  checkSetupOptions(options);
+  nameOf(target);
+  const yieldToThis = heirs.get(target);
+  heirs.delete(target);
+  if (yieldToThis) await yieldToThis();
   checkCanEnable(target);
+  const totals = noTotals();
+  const lineage = {totals: [totals], isInherited: false};
+  const isOwner = "loadModel" in target || "createContext" in target;
+  return new Speculation(
+    await (isOwner ? enableOwner(target, options, lineage) : enableContext(target, options, lineage)),
+    totals,
+  );
+}
+
+async function enableContext(
+  target: LlamaContext | LlamaContextSequence,
+  options: SpeculationOptions,
+  lineage: Lineage,
+): Promise<Scope> {
+  const [context, given] = isHostSequence(target) ? [target.context, target.tokenPredictor] : [target];
   const setup = await Setup.load(context, options, given);
   try {
     checkCanEnable(target);
-    return new Speculation(setup, target);
+    return new ContextScope(setup, target, lineage);
   } catch (error) {
     await setup.release();
     throw error;
   }
 }
 
-function checkCanEnable(target: LlamaContext | LlamaContextSequence): void {
-  const name = isHostSequence(target) ? "sequence" : "context";
-  if (target.disposed) throw disposedError(name);
-  const isEnabled = isHostSequence(target)
-    ? loopLinks.has(target) || target.tokenPredictor instanceof EnginePredictor
-    : sequenceHooksOf(target).enabled !== undefined;
-  if (isEnabled)
+/** It rejects now for what shows without a context. Later faults of the draft model cannot fail `createContext`. */
+async function enableOwner(owner: Llama | LlamaModel, options: SpeculationOptions, lineage: Lineage): Promise<Scope> {
+  const {signal, ...rest} = options;
+  const draftModelPath =
+    options.draftModelPath === undefined ? undefined : await locateDraft(options.draftModelPath, signal);
+  if (draftModelPath !== undefined && !(await stat(draftModelPath).catch(() => undefined))?.isFile())
     throw codedError(
-      "ERR_ALREADY_ENABLED",
-      `The ${name} is speculative already. To change its options, dispose that first.`,
+      "ERR_BAD_MODEL_FILE",
+      `Cannot load the model ${JSON.stringify(draftModelPath)}: there is no such file. Give the path of a GGUF file.`,
     );
+  if ("createContext" in owner && draftModelPath !== undefined) {
+    const head = await headFor(owner, draftModelPath);
+    if (head) fit(head, owner.fileInfo);
+  }
+  signal?.throwIfAborted();
+  checkCanEnable(owner);
+  const inherited = {...rest, draftModelPath};
+  return "loadModel" in owner ? new LlamaScope(owner, inherited, lineage) : ModelScope.open(owner, inherited, lineage);
 }
 
-/** What `enableSpeculation` has set up. */
-export class Speculation {
-  readonly #setup: Setup;
-  readonly #context: LlamaContext | undefined;
-  readonly #totals = noTotals();
-  /** The host frees a sequence that is collected, so none is held. */
-  readonly #sequences = new Set<WeakRef<LlamaContextSequence>>();
-  readonly #undo = new WeakMap<LlamaContextSequence, () => Promise<void>>();
-  #fallbackReason: string | undefined;
-  #disposal: Promise<void> | undefined;
-  #leave: (() => void) | undefined;
+function nameOf(target: Target): string {
+  const methods = {sequence: "controlledEvaluate", context: "getSequence", model: "createContext", Llama: "loadModel"};
+  const name = Object.entries(methods).find(([, method]) => typeof Object(target)[method] === "function")?.[0];
+  if (name) return name;
+  throw invalid(
+    "The target of enableSpeculation",
+    "a Llama, a LlamaModel, a LlamaContext or a LlamaContextSequence",
+    target,
+  );
+}
 
-  /** @internal */
-  constructor(setup: Setup, target: LlamaContext | LlamaContextSequence) {
-    this.#setup = setup;
-    if (isHostSequence(target)) {
-      const missing = missingInternals(target).join(", ");
-      if (missing)
-        this.#fallbackReason = `This version of node-llama-cpp lacks ${missing}, so the sequence stays as it is.`;
-      else this.#add(target.tokenPredictor, (guard) => setPredictor(target, guard));
-      this.#leave = atEndOf(target, () => setup.leave());
-      return;
-    }
-    const hooks = sequenceHooksOf((this.#context = target));
-    hooks.enabled = (options) => {
-      const given = options.tokenPredictor ?? undefined;
-      if (given) checkPredictor(given);
-      return this.#add(given, (tokenPredictor) => hooks.plain({...options, tokenPredictor}));
-    };
-  }
+function checkCanEnable(target: Target): void {
+  if (target.disposed) throw disposedError(nameOf(target));
+  if (!isEnabled(target)) return;
+  const message = `The ${nameOf(target)} is speculative already. To change its options, dispose that first.`;
+  throw codedError("ERR_ALREADY_ENABLED", message);
+}
 
-  /** The counts of all its sequences together, those that have ended included, and the state of the newest. */
-  get stats(): PredictorStats {
-    const predictors = this.#live().map((sequence) => sequence.tokenPredictor);
-    const newest = predictors.findLast((predictor) => predictor instanceof EnginePredictor);
-    const fallbackReason = this.#fallbackReason;
-    const offReason = this.#disposal ? "The speculation is disposed." : this.#setup.status.offReason;
-    const idle = {
-      ...this.#setup.status,
-      loop: fallbackReason ? "host" : "foretoken",
-      fallbackReason,
-      offReason,
-    } as const;
-    return {...structuredClone(this.#totals), ...(newest?.status ?? idle)};
-  }
-
-  /** Whether `dispose` was called. */
-  get disposed(): boolean {
-    return this.#disposal !== undefined;
-  }
-
-  /** Gives the context and its sequences the host's own behaviour back, and frees the draft model. Answers go on. */
-  dispose(): Promise<void> {
-    if (this.#disposal) return this.#disposal;
-    if (this.#context) sequenceHooksOf(this.#context).enabled = undefined;
-    this.#leave?.();
-    const undone = this.#live().map((sequence) => this.#undo.get(sequence)?.());
-    this.#sequences.clear();
-    return (this.#disposal = Promise.all(undone).then(() => this.#setup.release()));
-  }
-
-  /** The same as `dispose`. */
-  [Symbol.asyncDispose](): Promise<void> {
-    return this.dispose();
-  }
-
-  #add(given: TokenPredictor | undefined, open: (guard: PredictorGuard) => LlamaContextSequence): LlamaContextSequence {
-    const {sequence, predictor, undo} = this.#setup.apply(given, open);
-    if (predictor instanceof EnginePredictor) predictor.tally.totals.push(this.#totals);
-    this.#fallbackReason = loopLinks.get(sequence)?.fallbackReason;
-    this.#live();
-    this.#sequences.add(new WeakRef(sequence));
-    this.#undo.set(sequence, async () => {
-      await undo();
-      setPredictor(sequence, given);
-      if (!given) await predictor.dispose();
-    });
-    return sequence;
-  }
-
-  /** Forgets the others. */
-  #live(): LlamaContextSequence[] {
-    for (const held of this.#sequences) if (held.deref()?.disposed !== false) this.#sequences.delete(held);
-    return [...this.#sequences].flatMap((held) => held.deref() ?? []);
-  }
+function isEnabled(target: Target): boolean {
+  if (isHostSequence(target)) return loopLinks.has(target) || target.tokenPredictor instanceof EnginePredictor;
+  return "getSequence" in target ? sequenceHooksOf(target).enabled !== undefined : enabledOwners.has(target);
 }

@@ -50,7 +50,7 @@ impl Backend for ContextBackend {
         let _loan = self.loan()?;
         let mut slot = self.context.lock();
         let context = slot.as_mut().ok_or_else(|| Error::Evaluation("its sequence is disposed".into()))?;
-        (context.priority, context.threads) = (priority, self.threads);
+        context.model().into_iter().for_each(|it| (it.priority, it.threads) = (priority, self.threads));
         context.evaluate(requests, interrupt)
     }
 }

@@ -157,8 +157,8 @@ impl NativeEngine {
     }
 
     #[napi]
-    pub fn rolled_back(&self, ms: f64) {
-        self.commands.run_or_send(move |actor| actor.engine.rolled_back(ms));
+    pub fn rolled_back(&self, ms: f64, carried: u32) {
+        self.commands.run_or_send(move |actor| actor.engine.rolled_back(ms, carried as usize));
     }
 }
 

@@ -1,7 +1,7 @@
 //! The plain objects that the engine takes and gives, and their twins in the crates.
 
 use foretoken_core::vocabulary::Fit;
-use foretoken_core::{Candidate, Config, Demand, Member, ModelTraits, Placement, Retrieval, Target};
+use foretoken_core::{Candidate, Config, Demand, HeadTraits, Member, ModelTraits, Placement, Retrieval, Target};
 use foretoken_llama::sampling::{Penalty, Settings};
 use napi_derive::napi;
 
@@ -62,12 +62,14 @@ pub struct TargetInfo {
     pub cores: u32,
     pub end_tokens: Vec<u32>,
     pub is_recurrent: bool,
+    pub snapshots: u32,
 }
 
 impl TargetInfo {
     pub(super) fn with(self, texts: &TokenTexts) -> Target {
         let (vocabulary, device) = (Some(texts.vocabulary()), Placement::from(&self.placement).device());
-        Target { vocabulary, end_tokens: self.end_tokens, device, is_recurrent: self.is_recurrent }
+        let Self { end_tokens, is_recurrent, snapshots, .. } = self;
+        Target { vocabulary, end_tokens, device, is_recurrent, snapshots: snapshots as usize }
     }
 }
 
@@ -80,6 +82,14 @@ pub struct ModelInfo {
     pub can_shift: bool,
     /// Whether its caches are ours, and not the user's.
     pub is_private: bool,
+    pub head: Option<HeadInfo>,
+}
+
+#[napi(object)]
+pub struct HeadInfo {
+    pub longest_backlog: u32,
+    pub guesses_at_once: bool,
+    pub layer_share: f64,
 }
 
 impl ModelInfo {
@@ -90,10 +100,15 @@ impl ModelInfo {
             capacity: self.capacity.max(2) as usize,
             batch_size: self.batch_size.max(1) as usize,
             size_ratio: own.size_ratio(&targets),
-            own_compute: own.runs_beside(&targets, target.cores as usize),
+            own_compute: self.head.is_none() && own.runs_beside(&targets, target.cores as usize),
             device: own.device(),
             can_shift: self.can_shift,
             is_private: self.is_private,
+            head: self.head.as_ref().map(|head| HeadTraits {
+                longest_backlog: head.longest_backlog as usize,
+                guesses_at_once: head.guesses_at_once,
+                layer_share: head.layer_share.clamp(0.0, 1.0),
+            }),
         };
         traits.through(fit)
     }

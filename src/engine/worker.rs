@@ -58,11 +58,8 @@ impl Worker {
 
     /// Times batches of up to `largest` made-up tokens in this slot, and leaves it empty.
     pub fn survey(&self, slot: usize, largest: usize, cancellation: &CancellationToken) -> Result<Survey> {
-        let evaluate = |size: usize| {
-            let (tokens, erased) = ((0..size as Token).collect(), std::iter::once(0..usize::MAX).collect());
-            let request = Request { slot, tokens, real: size, outputs: size.min(1), erased, ..Request::default() };
-            self.backend.evaluate(&[request], 0, &|| cancellation.is_cancelled())
-        };
+        let evaluate =
+            |size| self.backend.evaluate(&[Request::made_up(slot, size)], 0, &|| cancellation.is_cancelled());
         let mut survey = Survey::of_draft(largest.min(self.capacity));
         while let Some(size) = survey.next_size() {
             let start = Instant::now();
@@ -76,7 +73,8 @@ impl Worker {
         let Some(client) = client else { return Request { slot: job.slot, ..Request::default() } };
         let mut sampler = lock(&client.sampler);
         sampler.configure(client.settings.clone());
-        let common = Request { slot: job.slot, batch_size: job.batch_size, ..Request::default() };
+        let common =
+            Request { slot: job.slot, batch_size: job.batch_size, most_read: job.most_read, ..Request::default() };
         if self.mapping.fit != Fit::Text {
             return Request {
                 tokens: job.tokens.iter().map(|&token| self.mapping.to_draft(token)).collect(),

@@ -79,11 +79,14 @@ pub struct Target {
     pub device: Device,
     /// Whether undoing a refuted draft means evaluating its accepted tokens again.
     pub is_recurrent: bool,
+    /// The drafted tokens that it can take back for nothing all the same, from snapshots of its state. They serve only
+    /// a pass that is one batch.
+    pub snapshots: usize,
 }
 
 impl Default for Target {
     fn default() -> Self {
-        Self { vocabulary: None, end_tokens: Vec::new(), device: Device::Cpu, is_recurrent: false }
+        Self { vocabulary: None, end_tokens: Vec::new(), device: Device::Cpu, is_recurrent: false, snapshots: 0 }
     }
 }
 
@@ -111,9 +114,27 @@ pub struct ModelTraits {
     pub can_shift: bool,
     /// Whether its caches are ours to empty when a sequence ends, and not the user's.
     pub is_private: bool,
+    /// Set if it is a head.
+    pub head: Option<HeadTraits>,
+}
+
+/// A head guesses from the target's hidden rows. So it reads a token only after the target has, and cannot check hints.
+#[derive(Clone, Copy, Debug)]
+pub struct HeadTraits {
+    /// The most tokens that it reads to catch up. It leaps over earlier ones, whose rows are gone.
+    pub longest_backlog: usize,
+    /// Whether a draft's first step makes all of its guesses, so that the later steps are free.
+    pub guesses_at_once: bool,
+    /// The share of a step that each token pays for. The rest is the output matrix, which only the last one needs.
+    pub layer_share: f64,
 }
 
 impl ModelTraits {
+    /// The most tokens that it reads to catch up.
+    pub(crate) fn longest_backlog(&self) -> usize {
+        self.head.map_or(self.capacity, |head| head.longest_backlog)
+    }
+
     /// The same in the target's tokens. Another tokenizer may need more tokens for a text.
     pub fn through(self, fit: Fit) -> Self {
         match fit {
@@ -134,6 +155,7 @@ impl Default for ModelTraits {
             device: Device::Cpu,
             can_shift: true,
             is_private: true,
+            head: None,
         }
     }
 }

@@ -97,7 +97,7 @@ impl Engine {
     pub fn predict(&mut self, ticket: Ticket, members: Vec<Member>) {
         let drafting = members.iter().filter(|member| !matches!(member.demand, Demand::Prompt { .. }));
         for id in drafting.filter_map(|member| member.sequence) {
-            self.sequences.entry(id).and_modify(|scheduled| scheduled.sequence.answer.is_active = true);
+            self.sequences.entry(id).and_modify(|scheduled| scheduled.sequence.begin_round());
         }
         self.rounds.push((ticket, Round::new(members)));
     }
@@ -112,9 +112,9 @@ impl Engine {
         self.models.passes.observe_checkpoint(ms);
     }
 
-    /// Reports that the target took `ms` to undo a refuted draft.
-    pub fn rolled_back(&mut self, ms: f64) {
-        self.models.passes.observe_rollback(ms);
+    /// Reports that the target took `ms` to undo a refuted draft, and has `carried` real tokens left to evaluate again.
+    pub fn rolled_back(&mut self, ms: f64, carried: usize) {
+        self.models.passes.observe_rollback(ms, carried);
     }
 
     /// Reports the outcome of the job that this model has.

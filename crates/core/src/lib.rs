@@ -35,7 +35,7 @@ mod scheduler;
 mod sequence;
 pub mod vocabulary;
 
-pub use config::{Config, Demand, Device, ModelTraits, Retrieval, Target};
+pub use config::{Config, Demand, Device, HeadTraits, ModelTraits, Retrieval, Target};
 pub use engine::{Action, Engine, Ticket};
 pub use memory::Memory;
 pub use placement::Placement;

@@ -53,11 +53,14 @@ impl Models {
         is_repeatable: bool,
     ) -> Costs<'a> {
         let table = table.filter(|table| is_repeatable || table.is_change_dear());
-        let model = model.and_then(|model| self.drafts.get(&model)).map(|model| &model.costs);
+        let model = model.and_then(|model| self.drafts.get(&model));
+        let (model, head) = (model.map(|model| &model.costs), model.and_then(|model| model.traits.head));
         Costs {
             source: table.map_or(Source::Learned { target: &self.passes, model }, Source::Table),
             width,
             is_interleaved: false,
+            snapshots: self.target.snapshots,
+            head,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::estimate::{CostTable, Experience};
+use crate::estimate::{Claim, CostTable, Experience};
 use crate::models::Models;
 use crate::proposer::draft_model::{self, Drafter, Purpose, Seat, Step};
 use crate::proposer::{Hints, Proposers, Ranked};
@@ -154,6 +154,12 @@ impl Sequence {
         self.answer.is_held &= self.drafter.as_ref().is_some_and(|drafter| !drafter.path.is_empty());
     }
 
+    /// The latest pass has given a head better rows than those from which it guessed what is left of its path.
+    pub fn begin_round(&mut self) {
+        self.answer.is_active = true;
+        self.drafter.iter_mut().filter(|drafter| drafter.traits.head.is_some()).for_each(Drafter::forget_path);
+    }
+
     /// Gives the context what this answer has taught.
     pub fn hand_back(&self, models: &mut Models) {
         if !self.answer.is_repeatable && self.written() > 0 {
@@ -189,7 +195,7 @@ impl Sequence {
     pub fn line(&self, target: &Target, longest: usize, owed: usize, min_confidence: f64) -> Line {
         let acceptance = &self.experience.acceptance;
         let (mut candidates, mut walk, mut reach) = (Vec::new(), self.proposers.walk(), 1.0);
-        for &Step { token, guess } in self.drafter.iter().flat_map(|drafter| &drafter.path).take(longest) {
+        for &Step { token, guess, .. } in self.drafter.iter().flat_map(|drafter| &drafter.path).take(longest) {
             let best = acceptance.best(&walk.hints, guess);
             let is_doubted = best.source == draft_model::NAME && guess.confidence < min_confidence;
             if is_doubted || !target.can_verify(token) {
@@ -247,8 +253,9 @@ impl Sequence {
             self.unjudged.clear();
         }
         let (hints, acceptance) = (self.proposers.push(token), &mut self.experience.acceptance);
-        if let Some(guess) = self.drafter.as_mut().and_then(|drafter| drafter.push(token, self.state.len())) {
-            acceptance.observe_guess(&hints, guess, token);
+        if let Some(step) = self.drafter.as_mut().and_then(|drafter| drafter.push(token, self.state.len())) {
+            acceptance.observe_guess(&hints, step.guess, token);
+            step.claim.into_iter().for_each(|claim| self.experience.places.observe(claim, step.guess.token == token));
         }
         acceptance.observe_hints(&hints, token);
         self.experience.pace.observe_token();
@@ -265,10 +272,14 @@ impl Sequence {
         let mut walk = self.proposers.walk();
         drafter.path.iter().for_each(|step| walk.advance(step.token));
         for index in 0..=between.len() {
+            let place = drafter.path.len();
             match (guesses.get(index), drafter.path.back_mut()) {
                 (Some(&guess), _) if !guess.replaces_last => {
+                    let claim = drafter.traits.head.map(|_| Claim { place, strength: guess.strength });
+                    let strength = claim.map_or(guess.strength, |claim| self.experience.places.strength_of(claim));
+                    let guess = Guess { strength, ..guess };
                     let token = self.experience.acceptance.best(&walk.hints, guess).token;
-                    drafter.path.push_back(Step { token, guess });
+                    drafter.path.push_back(Step { token, guess, claim });
                     if between.get(index) != Some(&token) {
                         return;
                     }
@@ -276,7 +287,7 @@ impl Sequence {
                 }
                 (Some(grown), Some(last)) => {
                     let guess = Guess::new(grown.token, grown.strength * last.guess.strength);
-                    *last = Step { token: guess.token, guess };
+                    *last = Step { token: guess.token, guess, claim: None };
                     return;
                 }
                 _ => {

@@ -5,28 +5,38 @@
 
 use std::ffi::c_void;
 
-use foretoken_hook::{Lookup, Reason, function};
 use llama_cpp_sys_2::{self as sys, llama_batch, llama_memory_t as Memory};
 
-type Context = *mut sys::llama_context;
-type Model = *const sys::llama_model;
+pub(crate) type Context = *mut sys::llama_context;
+pub(crate) type Model = *const sys::llama_model;
 
-macro_rules! api {
-    ($(fn $name:ident($($type:ty),*) $(-> $result:ty)?;)*) => {
+/// Declares a table of functions, which can be filled by their names.
+macro_rules! table {
+    ($table:ident: $(fn $name:ident($($type:ty),*) $(-> $result:ty)?;)*) => {
         /// Some of them can throw a C++ exception.
         #[derive(Clone, Copy)]
-        pub struct Api {
+        pub struct $table {
             $(pub(crate) $name: unsafe extern "C-unwind" fn($($type),*) $(-> $result)?,)*
         }
 
-        impl Api {
+        impl $table {
             /// # Safety
             /// The addresses must be those of llama.cpp's functions, in libraries that are never unloaded.
-            pub unsafe fn find(lookup: Lookup) -> Result<Self, Reason> {
+            pub unsafe fn find(lookup: foretoken_hook::Lookup) -> std::result::Result<Self, foretoken_hook::Reason> {
                 // SAFETY: each field has the type that llama.cpp declares for its name.
-                Ok(unsafe { Self { $($name: function(lookup, stringify!($name))?,)* } })
+                Ok(unsafe { Self { $($name: foretoken_hook::function(lookup, stringify!($name))?,)* } })
             }
+        }
+    };
+}
+pub(crate) use table;
 
+/// The same, for functions that our own llama.cpp has too.
+macro_rules! api {
+    ($(fn $name:ident($($type:ty),*) $(-> $result:ty)?;)*) => {
+        table!(Api: $(fn $name($($type),*) $(-> $result)?;)*);
+
+        impl Api {
             pub(crate) fn linked() -> Self {
                 unsafe extern "C-unwind" {
                     $(fn $name($(_: $type),*) $(-> $result)?;)*
@@ -84,5 +94,34 @@ impl Raw {
             let window = Some((api.llama_model_n_swa)(model) as usize).filter(|&size| size > 0 && !is_recurrent);
             Self { api, context, vocabulary_size, is_recurrent, window }
         }
+    }
+
+    /// Takes positions out of a sequence, and returns whether llama.cpp could. An `end` of -1 is the sequence's.
+    ///
+    /// # Safety
+    /// The context must be alive and idle, and have this sequence.
+    pub unsafe fn remove(&self, id: i32, start: usize, end: i32) -> bool {
+        // SAFETY: llama.cpp refuses a range that it cannot remove.
+        unsafe { (self.api.llama_memory_seq_rm)((self.api.llama_get_memory)(self.context), id, start as i32, end) }
+    }
+
+    /// The position after a sequence's last.
+    ///
+    /// # Safety
+    /// As for [`Self::remove`].
+    pub unsafe fn length_of(&self, id: i32) -> usize {
+        // SAFETY: the caller vouches for both.
+        (unsafe { (self.api.llama_memory_seq_pos_max)((self.api.llama_get_memory)(self.context), id) } + 1) as usize
+    }
+
+    /// The logits for a token of the latest batch, if that had any.
+    ///
+    /// # Safety
+    /// The context must be alive, and idle while they are read.
+    pub unsafe fn logits(&self, index: usize) -> Option<&[f32]> {
+        // SAFETY: the caller vouches for the context.
+        let row = unsafe { (self.api.llama_get_logits_ith)(self.context, index as i32) };
+        // SAFETY: a row has one logit per token.
+        (!row.is_null()).then(|| unsafe { std::slice::from_raw_parts(row, self.vocabulary_size) })
     }
 }

@@ -1,19 +1,21 @@
 //! One sequence of a llama.cpp context, and the list of tokens in its cache.
 //!
 //! A recurrent or hybrid model cannot take tokens back, so its state is saved before each draft. Going back restores
-//! the latest checkpoint that still holds, and the few tokens after it are evaluated again with the next batch.
+//! the latest checkpoint that still holds, and the few tokens after it are evaluated again with the next batch. On
+//! a GPU the latest one stays on the device, and only a few are copied out.
 
 use std::ops::Range;
 
 use foretoken_core::{Token, common_prefix};
 use llama_cpp_sys_2 as sys;
 
+use crate::Checkpoint;
 use crate::api::Raw;
 
 /// The latest two serve refuted drafts, and the others a new turn that changes an earlier answer.
 const MOST_CHECKPOINTS: usize = 4;
-/// llama.h's `LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY`: only the part of the state that cannot be cut.
-const RECURRENT_PART: sys::llama_state_seq_flags = 1;
+/// Beside a checkpoint on the device, the tokens from one in memory to the next. A GPU reads them again in one batch.
+const TOKENS_BETWEEN_COPIES: usize = 256;
 
 /// The tokens that a sequence has evaluated, without and with an output.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,8 +31,9 @@ pub(crate) struct Cache {
     raw: Raw,
     id: i32,
     tokens: Vec<Token>,
-    /// The states after so many tokens, in order.
-    checkpoints: Vec<(usize, Vec<u8>)>,
+    /// In the order of their lengths. The one on the device is the latest.
+    checkpoints: Vec<Checkpoint>,
+    pub on_device: Option<Checkpoint>,
 }
 
 impl Cache {
@@ -44,6 +47,7 @@ impl Cache {
             id: id as i32,
             tokens: Vec::new(),
             checkpoints: Vec::new(),
+            on_device: None,
         }
     }
 
@@ -63,11 +67,10 @@ impl Cache {
 
     /// Notes that another user of the sequence has left these tokens in it.
     pub fn adopt(&mut self, tokens: Vec<Token>) {
-        let unchanged = common_prefix(&tokens, &self.tokens);
-        self.checkpoints.retain(|checkpoint| checkpoint.0 <= unchanged);
+        self.forget_checkpoints_after(common_prefix(&tokens, &self.tokens));
         self.tokens = tokens;
         // SAFETY: the sequence exists.
-        if unsafe { (self.raw.api.llama_memory_seq_pos_max)(self.memory(), self.id) } + 1 != self.tokens.len() as i32 {
+        if unsafe { self.raw.length_of(self.id) } != self.tokens.len() {
             self.clear();
         }
     }
@@ -91,33 +94,41 @@ impl Cache {
     }
 
     pub fn save(&mut self) {
-        if self.checkpoints.last().map_or(0, |last| last.0) == self.tokens.len() {
+        let (length, copied) = (self.tokens.len(), self.checkpoints.last().and_then(|last| last.length));
+        if length == 0 || copied == Some(length) {
             return;
         }
-        let mut state = Vec::new();
-        if self.checkpoints.len() == MOST_CHECKPOINTS {
-            // The one that saves the fewest tokens goes, and lends its memory.
-            let saved = |&at: &usize| self.checkpoints[at].0 - self.checkpoints[..at].last().map_or(0, |it| it.0);
-            state = self.checkpoints.remove((0..MOST_CHECKPOINTS - 1).min_by_key(saved).unwrap_or(0)).1;
+        let is_on_device = self.on_device.as_mut().is_some_and(|it| it.length == Some(length) || it.save());
+        if is_on_device && length < copied.unwrap_or(0) + TOKENS_BETWEEN_COPIES {
+            return;
         }
-        let Raw { api, context, .. } = self.raw;
-        // SAFETY: the sequence exists.
-        state.resize(unsafe { (api.llama_state_seq_get_size_ext)(context, self.id, RECURRENT_PART) }, 0);
-        let (start, size) = (state.as_mut_ptr(), state.len());
-        // SAFETY: the buffer has the stated size.
-        if unsafe { (api.llama_state_seq_get_data_ext)(context, start, size, self.id, RECURRENT_PART) } == size {
-            self.checkpoints.push((self.tokens.len(), state));
+        let mut checkpoint = if self.checkpoints.len() == MOST_CHECKPOINTS {
+            // The one that saves the fewest tokens goes, and lends its memory.
+            let length_at = |at: Option<usize>| at.and_then(|at| self.checkpoints[at].length).unwrap_or(0);
+            let saved = |&at: &usize| length_at(Some(at)) - length_at(at.checked_sub(1));
+            self.checkpoints.remove((0..MOST_CHECKPOINTS - 1).min_by_key(saved).unwrap_or(0))
+        } else {
+            // SAFETY: it is used only in our calls.
+            unsafe { Checkpoint::in_memory(self.raw, self.id as u32) }
+        };
+        if checkpoint.save() {
+            self.checkpoints.push(checkpoint);
         }
     }
 
     pub fn clear(&mut self) {
         self.remove(0, -1);
         self.tokens.clear();
-        self.checkpoints.clear();
+        self.forget_checkpoints_after(0);
+    }
+
+    fn forget_checkpoints_after(&mut self, length: usize) {
+        self.checkpoints.retain(|checkpoint| checkpoint.length <= Some(length));
+        self.on_device.iter_mut().for_each(|it| it.length = it.length.filter(|&saved| saved <= length));
     }
 
     fn truncate(&mut self, length: usize) {
-        self.checkpoints.retain(|checkpoint| checkpoint.0 <= length);
+        self.forget_checkpoints_after(length);
         if length >= self.tokens.len() || (self.has_window_of(length) && self.remove(length, -1)) {
             self.tokens.truncate(length);
         } else if let Some(length) = self.restore() {
@@ -136,19 +147,13 @@ impl Cache {
 
     /// Goes back to the latest checkpoint, and returns its length.
     fn restore(&self) -> Option<usize> {
-        let (length, state) = self.checkpoints.last()?;
-        let Raw { api, context, .. } = self.raw;
-        // SAFETY: the bytes are a state of this sequence, and have the stated size.
-        let read = unsafe {
-            (api.llama_state_seq_set_data_ext)(context, state.as_ptr(), state.len(), self.id, RECURRENT_PART)
-        };
-        (read > 0 && self.remove(*length, -1)).then_some(*length)
+        let latest = self.checkpoints.iter().chain(&self.on_device).max_by_key(|checkpoint| checkpoint.length)?;
+        latest.length.filter(|_| latest.restore())
     }
 
-    /// An `end` of -1 is the cache's.
     fn remove(&self, start: usize, end: i32) -> bool {
-        // SAFETY: the sequence exists, and llama.cpp refuses a range that it cannot remove.
-        unsafe { (self.raw.api.llama_memory_seq_rm)(self.memory(), self.id, start as i32, end) }
+        // SAFETY: the sequence exists.
+        unsafe { self.raw.remove(self.id, start, end) }
     }
 
     fn memory(&self) -> sys::llama_memory_t {

@@ -5,7 +5,7 @@
 
 use std::ffi::c_void;
 use std::ops::Range;
-use std::ptr::{NonNull, null_mut};
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use foretoken_core::Token;
@@ -16,7 +16,7 @@ use crate::cache::{Cache, Usage};
 use crate::library::with_logged_error;
 use crate::own::OwnContext;
 use crate::sampling::Candidates;
-use crate::{Error, Model, Result, guard, threads};
+use crate::{Checkpoint, Error, Model, Result, guard, threads};
 
 /// Polled from the compute threads; true ends the evaluation early.
 pub type Interrupt<'a> = &'a (dyn Fn() -> bool + Sync);
@@ -52,11 +52,30 @@ pub struct Request {
     pub outputs: usize,
     pub erased: Vec<Range<usize>>,
     pub batch_size: Option<usize>,
+    pub most_read: Option<usize>,
     /// Whether all tokens far below the top are wanted too, and otherwise which of them.
     pub needs_all_logits: bool,
     pub adjusted: Vec<Token>,
     /// The ids from this one on are not wanted.
     pub first_padding: Option<usize>,
+    /// Whether it is only there to be timed. A head then makes up the target's rows too.
+    pub is_made_up: bool,
+}
+
+impl Request {
+    /// A batch of this size in an emptied slot, to be timed.
+    pub fn made_up(slot: usize, size: usize) -> Self {
+        let (tokens, erased) = ((0..size as Token).collect(), std::iter::once(0..usize::MAX).collect());
+        Self { slot, tokens, real: size, outputs: size.min(1), erased, is_made_up: true, ..Self::default() }
+    }
+
+    pub(crate) fn candidates(&self, logits: &[f32]) -> Result<Candidates> {
+        let logits = self.first_padding.and_then(|end| logits.get(..end)).unwrap_or(logits);
+        match self.needs_all_logits {
+            true => Candidates::from_logits(logits),
+            false => Candidates::near_top(logits, MARGIN, &self.adjusted),
+        }
+    }
 }
 
 /// A token of a batch.
@@ -131,6 +150,17 @@ impl Context {
         self.limits
     }
 
+    /// Has a recurrent model keep each slot's latest checkpoint on its device.
+    ///
+    /// # Safety
+    /// As for [`Checkpoint::on_device`].
+    pub unsafe fn keep_checkpoints_on_device(&mut self) {
+        for (cache, slot) in self.caches.iter_mut().zip(0..) {
+            // SAFETY: the caller vouches for the device, and the caches are used only in our calls.
+            cache.on_device = Some(unsafe { Checkpoint::on_device(self.raw.api, self.raw.context.cast(), slot) });
+        }
+    }
+
     /// Only these slots may be used from now on, and their owner has left these tokens in them.
     pub fn adopt(&mut self, slots: Vec<(usize, Vec<Token>)>) {
         self.caches.iter_mut().for_each(|cache| cache.is_usable = false);
@@ -175,12 +205,9 @@ impl Context {
             batch.iter().for_each(|entry| self.caches[entry.slot].push(entry.token, entry.is_output));
             evaluated += batch.len();
             for (index, entry) in batch.iter().enumerate().filter(|(_, entry)| entry.is_wanted) {
-                let (logits, request) = (self.logits(index)?, &requests[entry.request]);
-                let logits = request.first_padding.and_then(|end| logits.get(..end)).unwrap_or(logits);
-                rows[entry.request].push(match request.needs_all_logits {
-                    true => Candidates::from_logits(logits)?,
-                    false => Candidates::near_top(logits, MARGIN, &request.adjusted)?,
-                });
+                // SAFETY: the context is ours for this call.
+                let logits = unsafe { self.raw.logits(index) }.ok_or_else(|| self.lack_of_logits())?;
+                rows[entry.request].push(requests[entry.request].candidates(logits)?);
             }
         }
     }
@@ -269,11 +296,7 @@ impl Context {
         }
     }
 
-    fn logits(&mut self, index: usize) -> Result<&[f32]> {
-        // SAFETY: the latest batch asked for logits at this index. They stay until the next batch.
-        let row = NonNull::new(unsafe { (self.raw.api.llama_get_logits_ith)(self.raw.context, index as i32) });
-        let no_logits = || self.model().map_or(Error::Evaluation("it gives no logits".into()), Model::not_generative);
-        // SAFETY: a row has one logit per token.
-        Ok(unsafe { std::slice::from_raw_parts(row.ok_or_else(no_logits)?.as_ptr(), self.raw.vocabulary_size) })
+    fn lack_of_logits(&self) -> Error {
+        self.model().map_or(Error::Evaluation("it gives no logits".into()), Model::not_generative)
     }
 }

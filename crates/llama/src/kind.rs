@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use crate::error::may_be_newer;
-use crate::library::with_logged_error;
+use crate::library::{backend, with_logged_error};
 use crate::{Error, Header, Result};
 
-const HEAD: &str = "it is a prediction head, which runs only inside its own target model";
+const HEAD: &str = "it is a draft head, which runs only beside its own target, as the draftModelPath of createSpeculativeSequence or enableSpeculation";
 const LATER_PART: &str =
     "it is a later part of a split model. Name the first part, which has -00001-of- in its name, and the rest is found";
 
@@ -20,6 +20,21 @@ pub fn check_kind(path: &Path) -> Result<Option<Header>> {
         },
         (None, Some(cause)) if !may_be_newer(&cause) => Err(Error::damaged(path.into(), &cause)),
         (None, _) => Ok(None),
+    }
+}
+
+/// False if the file is sure to hold no head. That is quick to tell here, and spares JavaScript reading its header.
+pub fn may_have_head(path: &Path) -> bool {
+    if backend().is_err() {
+        return true;
+    }
+    match with_logged_error(|| Header::read(path)) {
+        (Some(header), _) => {
+            let architecture = header.text("general.architecture").unwrap_or_default();
+            let mtp_layers = header.number(&format!("{architecture}.nextn_predict_layers"));
+            why_no_model(&header) == Some(HEAD) || mtp_layers.is_some_and(|layers| layers > 0)
+        }
+        (None, cause) => cause.is_some_and(|cause| may_be_newer(&cause)),
     }
 }
 

@@ -1,11 +1,12 @@
 // The inside of a context: its batches.
 
-import {type LlamaContext, LlamaContextSequence, type LlamaModel, type Token, TokenMeter} from "node-llama-cpp";
+import {type Llama, type LlamaContext, LlamaContextSequence, type Token, TokenMeter} from "node-llama-cpp";
 import {lacking} from "./lacking.js";
+import type {ContextOptions, Loadable, ModelOptions, NativeModel} from "./natives.js";
 import {wrap} from "./replace.js";
 
 /** The host's `AddonContext`. A sequence is named by its lane. */
-export interface NativeContext {
+export interface NativeContext extends Loadable {
   initBatch(size: number): void;
   addToBatch(lane: number, position: number, tokens: Uint32Array, outputs: Uint32Array): unknown;
   decodeBatch(): unknown;
@@ -15,12 +16,22 @@ export interface NativeContext {
   getSequenceKvCacheMaxPosition(lane: number): number;
   restoreCheckpoint(checkpoint: object, lastPosition: number, lane: number): Promise<boolean>;
   disposeSequence(lane: number): void;
-  dispose(): unknown;
+}
+
+/** One sequence's tokens in a batch. */
+export interface BatchPart {
+  lane: number;
+  /** The position of its first token in the sequence, and that token's index in the batch. */
+  start: number;
+  first: number;
+  tokens: Uint32Array;
+  /** Which of them have an output. */
+  outputs: Uint32Array;
 }
 
 interface Bindings {
-  AddonContext: {prototype: unknown};
-  AddonModel: {prototype: unknown};
+  AddonContext: new (model: NativeModel, options: ContextOptions) => NativeContext;
+  AddonModel: new (path: string, options: ModelOptions) => NativeModel;
   AddonContextSequenceCheckpoint: new () => {init(context: NativeContext, lane: number): unknown; dispose(): void};
   AddonSampler: {
     canBeNextTokenForGrammarEvaluationState(state: unknown, token: Token): boolean;
@@ -34,16 +45,17 @@ interface ContextMembers {
   _queuedDecodes: unknown[];
   _backendContextDisposeGuard: {createPreventDisposalHandle(): {dispose(): void}};
   _loraAdapters?: Set<unknown>;
+  _swaFullCache?: boolean;
 }
 
 const membersOf = (context: LlamaContext) => context as unknown as ContextMembers;
 export const nativeContextOf = (context: LlamaContext): NativeContext => membersOf(context)._ctx;
-export const bindingsOf = ({llama}: LlamaModel): Bindings => (llama as unknown as {_bindings: Bindings})._bindings;
+export const bindingsOf = ({llama}: {llama: Llama}): Bindings => (llama as unknown as {_bindings: Bindings})._bindings;
 
 export function missingForBatches(context: LlamaContext): string[] {
   return [
     ...lacking(context, "object", ["_queuedDecodes", "_backendContextDisposeGuard"]),
-    ...lacking(membersOf(context)._ctx, "function", ["decodeBatch"]),
+    ...lacking(membersOf(context)._ctx, "function", ["initBatch", "addToBatch", "decodeBatch"]),
   ];
 }
 
@@ -52,16 +64,32 @@ export class Batches {
   static readonly #all = new WeakMap<LlamaContext, Batches>();
   /** How many have started. */
   count = 0;
+  /** Those of `before` run in turn ahead of each batch, and must not reject. A batch that Rust runs has no parts. */
+  readonly before = new Set<(parts: BatchPart[]) => unknown>();
+  readonly after = new Set<(parts: BatchPart[]) => void>();
+  /** What they took ahead of the latest batch. */
+  beforeMs = 0;
   readonly #context: LlamaContext;
   /** Actions that wait for a moment without a batch. They never reject. */
   readonly #waiting: ((isBatchWaiting: boolean) => Promise<void>)[] = [];
 
   private constructor(context: LlamaContext) {
     this.#context = context;
+    let parts: BatchPart[] = [];
+    wrap(nativeContextOf(context), "initBatch", (begin) => ((parts = []), begin()));
+    wrap(nativeContextOf(context), "addToBatch", (add, parameters) => {
+      const [lane, start, tokens, outputs] = parameters as Parameters<NativeContext["addToBatch"]>;
+      const [indices, last] = [add(), parts.at(-1)];
+      parts.push({lane, start, first: last ? last.first + last.tokens.length : 0, tokens, outputs});
+      return indices;
+    });
     wrap(nativeContextOf(context), "decodeBatch", async (decode) => {
+      const own = parts;
       await this.#runWaiting(true);
-      this.count++;
-      return decode();
+      await this.#begin(own);
+      const result = await decode();
+      for (const listener of this.after) listener(own);
+      return result;
     });
   }
 
@@ -82,8 +110,8 @@ export class Batches {
    */
   between<T>(action: (isBatchWaiting: boolean) => Promise<T>): Promise<T> {
     const guarded = async (isBatchWaiting: boolean) => {
-      const handle = membersOf(this.#context)._backendContextDisposeGuard.createPreventDisposalHandle();
-      return action(isBatchWaiting).finally(() => handle.dispose());
+      const letGo = keepAlive(this.#context);
+      return action(isBatchWaiting).finally(letGo);
     };
     return new Promise((resolve, reject) => {
       this.#waiting.push((isBatchWaiting) => guarded(isBatchWaiting).then(resolve, reject));
@@ -96,13 +124,24 @@ export class Batches {
     });
   }
 
-  /** The same, for an action that runs batches of its own, and so replaces the logits. */
-  alone<T>(action: (isBatchWaiting: boolean) => Promise<T>): Promise<T> {
-    return this.between(async (isBatchWaiting) => {
-      this.count++;
+  /** The same, for an action that uses the device. */
+  inTurn<T>(action: (isBatchWaiting: boolean) => Promise<T>): Promise<T> {
+    return this.between((isBatchWaiting) => {
       const isTurnNeeded = !isBatchWaiting && this.#context.model.llama.gpu === "vulkan";
       return isTurnNeeded ? inVulkanTurn(this.#context, () => action(false)) : action(isBatchWaiting);
     });
+  }
+
+  /** The same, for an action that runs batches of its own, and so replaces the logits. */
+  alone<T>(action: (isBatchWaiting: boolean) => Promise<T>): Promise<T> {
+    return this.inTurn((isBatchWaiting) => this.#begin([]).then(() => action(isBatchWaiting)));
+  }
+
+  async #begin(parts: BatchPart[]): Promise<void> {
+    const start = performance.now();
+    this.count++;
+    for (const listener of this.before) await listener(parts);
+    this.beforeMs = performance.now() - start;
   }
 
   async #runWaiting(isBatchWaiting: boolean): Promise<void> {
@@ -132,6 +171,21 @@ async function inVulkanTurn<T>(context: LlamaContext, action: () => Promise<T>):
     () => {},
   );
   return result;
+}
+
+/** Its memory is not freed until the result is called. Throws if it is being freed already. */
+export function keepAlive(context: LlamaContext): () => void {
+  const handle = membersOf(context)._backendContextDisposeGuard.createPreventDisposalHandle();
+  return () => handle.dispose();
+}
+
+/** Whether these options of `createContext` are those of an embedding or a ranking context. */
+export function isEmbeddingOptions(options: object): boolean {
+  return (options as {_embeddings?: boolean})._embeddings === true;
+}
+
+export function hasFullWindowCache(context: LlamaContext): boolean {
+  return membersOf(context)._swaFullCache === true;
 }
 
 export function mayHaveLora(context: LlamaContext): boolean {

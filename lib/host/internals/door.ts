@@ -5,6 +5,7 @@ import type {NativeDoor} from "../../../index.js";
 import {native} from "../../native.js";
 import {bindingsOf, nativeContextOf} from "./context.js";
 import {lacking} from "./lacking.js";
+import {nativeModelOf} from "./natives.js";
 import {wrap} from "./replace.js";
 
 export interface FoundDoor {
@@ -19,7 +20,7 @@ export interface FoundDoor {
 /** It cannot crash, and changes nothing. Throws the reason if it finds no way in. */
 export function findDoor(owner: LlamaContext): FoundDoor {
   const context = nativeContextOf(owner);
-  const {_model: model} = owner.model as unknown as {_model: object};
+  const model = nativeModelOf(owner.model);
   const isOf = (name: "AddonContext" | "AddonModel", value: unknown) =>
     Object.getPrototypeOf(value ?? {}) === bindingsOf(owner.model)?.[name]?.prototype;
   const isKnown = isOf("AddonContext", context) && isOf("AddonModel", model);

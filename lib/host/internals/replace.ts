@@ -13,9 +13,9 @@ export function replaceMembers<Owner extends object>(owner: Owner, members: Part
 export function wrap<Owner extends object>(
   owner: Owner,
   name: keyof Owner,
-  around: (call: () => unknown) => unknown,
+  around: (call: () => unknown, parameters: unknown[]) => unknown,
 ): void {
   const method = owner[name] as (...parameters: unknown[]) => unknown;
-  const wrapped = (...parameters: unknown[]) => around(() => method.apply(owner, parameters));
+  const wrapped = (...parameters: unknown[]) => around(() => method.apply(owner, parameters), parameters);
   replaceMembers(owner, {[name]: wrapped} as Partial<Owner>);
 }

@@ -10,7 +10,6 @@ import type {
 } from "node-llama-cpp";
 import type {GreedyConfig, LentSequence, ReturnedSequence} from "../../../index.js";
 import {isRecurrent} from "../device.js";
-import {atEndOf} from "../disposal.js";
 import {missingForCheckpoints, refuseDraftCheckpoints} from "./checkpoints.js";
 import {Batches, missingForBatches} from "./context.js";
 import {lacking} from "./lacking.js";
@@ -219,18 +218,15 @@ export class SequenceInternals {
   readonly window: SlidingWindow | undefined;
   readonly #forDrafts: SequenceMembers;
   readonly #members: SequenceMembers;
-  readonly #original: Pick<
-    SequenceMembers,
-    "_decodeTokens" | "_resolveSamplerConfig" | "_eraseContextTokenRanges" | "_takeNamedCheckpoint"
-  >;
+  readonly #original: Pick<SequenceMembers, "_decodeTokens" | "_resolveSamplerConfig" | "_eraseContextTokenRanges">;
   /** Set while the host samples with a config that has been resolved already. */
   #config: SamplerConfig | undefined;
 
   constructor(readonly sequence: LlamaContextSequence) {
     this.#members = sequence as unknown as SequenceMembers;
     this.window = SlidingWindow.of(sequence);
-    const {_decodeTokens, _resolveSamplerConfig, _eraseContextTokenRanges, _takeNamedCheckpoint} = this.#members;
-    this.#original = {_decodeTokens, _resolveSamplerConfig, _eraseContextTokenRanges, _takeNamedCheckpoint};
+    const {_decodeTokens, _resolveSamplerConfig, _eraseContextTokenRanges} = this.#members;
+    this.#original = {_decodeTokens, _resolveSamplerConfig, _eraseContextTokenRanges};
     this.batches = Batches.of(sequence.context);
     this.#forDrafts = viewForDrafts(sequence);
   }
@@ -266,7 +262,6 @@ export class SequenceInternals {
     const get = () => Reflect.get(Object.getPrototypeOf(members), name, members) - this.tokensAhead;
     if (this.isRecurrent) Object.defineProperty(replacements, name, {get, configurable: true, enumerable: true});
     const undo = [replaceMembers(members, replacements), refuseDraftCheckpoints(this.sequence)];
-    if (this.isRecurrent) undo.push(atEndOf(this.sequence, () => this.#forDrafts._checkpoints.clearAllCheckpoints()));
     return () => undo.forEach((step) => step());
   }
 
@@ -321,7 +316,7 @@ export class SequenceInternals {
     }
   }
 
-  /** Erases the hidden tokens. A recurrent model loses the tokens since its last checkpoint too. @param before Runs between batches. */
+  /** Erases the hidden tokens. A sliding window can lose real ones with them. @param before Runs between batches. */
   async eraseHidden(before: () => void): Promise<void> {
     const start = this.sequence.nextTokenIndex;
     const options = {canResetTokenPredictor: false, canRemovePredictionTokens: true, skipLock: true};
@@ -344,10 +339,13 @@ export class SequenceInternals {
     return action().finally(undo);
   }
 
-  /** Lets `eraseHidden` take a recurrent state back to where it is now. */
-  async takeCheckpoint(): Promise<void> {
-    this.#forDrafts._checkpoints.clearAllCheckpoints();
-    await this.batches.between(() => this.#original._takeNamedCheckpoint.call(this.#forDrafts, "draft", 1));
+  /** Notes that the cache has gone back to this length, which is before the hidden tokens. Returns the real ones that it has lost. */
+  noteLength(length: number): Token[] {
+    const members = this.#members;
+    const lost = members._contextTokens.slice(length, this.sequence.nextTokenIndex);
+    members._contextTokens.length = members._nextTokenIndex = length;
+    this.hidden.length = 0;
+    return lost;
   }
 
   countValidated(): void {
@@ -367,17 +365,14 @@ export class SequenceInternals {
 
 /**
  * The sequence as it takes a draft back, between batches. Its context is another object, whose lock is free, and it
- * evaluates nothing again by itself. A recurrent state gets a checkpoint that no other call sees.
+ * evaluates nothing again by itself.
  */
 function viewForDrafts(sequence: LlamaContextSequence): SequenceMembers {
-  const members = sequence as unknown as SequenceMembers;
   const own = new Map<PropertyKey, unknown>([
     ["_context", Object.create(sequence.context)],
     ["evaluateWithoutGeneratingNewTokens", () => {}],
   ]);
-  if (isRecurrent(sequence.model)) {
-    const checkpoints = new (members._checkpoints.constructor as new () => Checkpoints)();
-    own.set("_checkpoints", checkpoints).set("_checkpointOptions", {});
-  }
-  return new Proxy(members, {get: (target, name) => own.get(name) ?? Reflect.get(target, name)});
+  return new Proxy(sequence as unknown as SequenceMembers, {
+    get: (target, name) => own.get(name) ?? Reflect.get(target, name),
+  });
 }

@@ -4,9 +4,10 @@
 import type {LlamaContext, LlamaContextSequence} from "node-llama-cpp";
 import type {MeasuredCosts} from "../../../index.js";
 import {native} from "../../native.js";
+import {Checkpoint} from "../checkpoint.js";
 import {isRecurrent} from "../device.js";
 import {vocabularySize} from "../vocabulary.js";
-import {Batches, bindingsOf, nativeContextOf} from "./context.js";
+import {Batches, nativeContextOf} from "./context.js";
 import {laneOf} from "./sequence.js";
 
 export function largestTimedBatch({batchSize, contextSize}: LlamaContext): number {
@@ -42,23 +43,24 @@ export function timeTarget(sequence: LlamaContextSequence): Promise<MeasuredCost
     if (isBatchWaiting || sequence.disposed || Math.max(1, length) + largest >= context.contextSize)
       throw new Error("its context is busy or full");
     const [survey, start] = [new native.NativeSurvey(largest), Math.max(1, length)];
-    const checkpoint = isRecurrent(model) ? new (bindingsOf(model).AddonContextSequenceCheckpoint)() : undefined;
+    const checkpoint = isRecurrent(model) ? new Checkpoint(sequence) : undefined;
     // The guard of a sliding window would take this for an erase of real tokens.
     const {removeTokenCellsFromSequence: remove} = Object.getPrototypeOf(cache) as typeof cache;
-    const goBack = () =>
-      checkpoint ? cache.restoreCheckpoint(checkpoint, start - 1, lane) : remove.call(cache, lane, start, -1);
+    const goBack = () => (checkpoint ? checkpoint.restore() : remove.call(cache, lane, start, -1));
     try {
       // An empty state has no checkpoint.
       if (length === 0) await evaluate(0, 1);
-      const checkpointMs = checkpoint ? await timed(() => checkpoint.init(cache, lane)) : 0;
+      // The first save allocates.
+      await checkpoint?.save();
+      const checkpointMs = checkpoint ? await timed(() => checkpoint.save()) : 0;
       let restoreMs = Infinity;
       for (let size = survey.nextSize(); size; size = survey.nextSize()) {
         const ms = evaluate(start, size).finally(async () => (restoreMs = Math.min(restoreMs, await timed(goBack))));
         survey.record(await ms);
       }
       const target = survey.finish();
-      // After going back, the accepted tokens take a pass of their own.
-      return {target, checkpointMs, rollbackMs: checkpoint ? restoreMs + (target.steady[0]?.[1] ?? 0) : 0};
+      // After going back, the accepted tokens are evaluated again: in a pass of their own, or beside the next token.
+      return {target, checkpointMs, rollbackMs: checkpoint ? restoreMs + (target.steady[0]?.[1] ?? 0) / 2 : 0};
     } finally {
       checkpoint?.dispose();
       if (cache.getSequenceKvCacheMaxPosition(lane) + 1 !== length) await startOver();

@@ -2,12 +2,13 @@
 // holds each to what the host's public API gives.
 
 import assert from "node:assert/strict";
-import {getLlama, type Llama, type LlamaContextSequence, type Token} from "node-llama-cpp";
+import type {Llama, LlamaContextSequence, Token} from "node-llama-cpp";
 import {finish, report} from "../../child/report.js";
 import {messageOf} from "../../errors.js";
-import {findDoor, type FoundDoor} from "../internals/door.js";
+import {findDoor} from "../internals/door.js";
 import {VOCABULARY_SIZE} from "./model.js";
 import type {Progress, Task} from "./prove.js";
+import {onSameHost} from "./same-host.js";
 
 const TEXT = [0, 1, 2, 3, 4] as Token[];
 /** How far a probability may be from the host's, as a share of it. Its cache has 16 bits, and a wrong row is off by far more. */
@@ -20,19 +21,11 @@ delete process.env.FORETOKEN_PREFETCH;
 
 type Row = Map<Token, number>;
 
-async function openSameHost(): Promise<[LlamaContextSequence, FoundDoor]> {
-  const {gpu, cmakeOptions, buildType, file, modelPath} = task;
-  const loaders: (() => Promise<Llama>)[] = [
-    () => getLlama({gpu, cmakeOptions, build: "never", usePrebuiltBinaries: buildType === "prebuilt", maxThreads: 2}),
-    ...(buildType === "prebuilt" ? [] : [() => getLlama("lastBuild", {usePrebuiltBinaries: false, maxThreads: 2})]),
-  ];
-  for (const load of loaders) {
-    const model = await (await load().catch(() => undefined))?.loadModel({modelPath, gpuLayers: 0});
-    const context = await model?.createContext({contextSize: 64, batchSize: 24, sequences: 2, threads: 2});
-    const door = context && findDoor(context);
-    if (context && door?.native.file === file) return [context.getSequence(), door];
-  }
-  throw new Error("it could not load the same build of node-llama-cpp");
+async function open(llama: Llama) {
+  const model = await llama.loadModel({modelPath: task.modelPath, gpuLayers: 0});
+  const context = await model.createContext({contextSize: 64, batchSize: 24, sequences: 2, threads: 2});
+  const door = findDoor(context);
+  return {...door, sequence: context.getSequence(), file: door.native.file};
 }
 
 /** The probabilities after each token of the text, which is evaluated in these batches. */
@@ -57,7 +50,7 @@ let stage: Progress["stage"] = "starting";
 const begin = (next: Progress["stage"]) => report(JSON.stringify({stage: (stage = next)} satisfies Progress));
 
 try {
-  const [sequence, {native, aroundEachBatch}] = await openSameHost();
+  const {sequence, native, aroundEachBatch} = await onSameHost(task, open);
   const hosts = await rowsOf(sequence, [TEXT]);
 
   await begin("door");

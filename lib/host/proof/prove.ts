@@ -1,4 +1,4 @@
-// Has a child process (child.ts) try the door and the kernels.
+// Has a child process try the door and the kernels (child.ts), or the ways to take a draft back (rollback-child.ts).
 
 import {mkdtemp, rm, writeFile} from "node:fs/promises";
 import {tmpdir} from "node:os";
@@ -6,14 +6,14 @@ import {join} from "node:path";
 import type {Llama} from "node-llama-cpp";
 import {runChild} from "../../child/start.js";
 import {tinyModel} from "./model.js";
-import type {Verdict} from "./verdict.js";
+import {buildOf, type HostBuild} from "./same-host.js";
+import {PROGRAMS, type Subject, type Verdict} from "./verdict.js";
 
 /** It takes less than a second, but starting a GPU's driver can take far longer. */
 const PATIENCE_MS = 120_000;
 
 /** What the child needs to load the same host as this process. */
-export interface Task extends Pick<Llama, "gpu" | "buildType" | "cmakeOptions"> {
-  file: string;
+export interface Task extends HostBuild {
   modelPath: string;
 }
 
@@ -24,19 +24,19 @@ export interface Progress {
 }
 
 /** Rejects if the child comes to no verdict, which says nothing about the host. */
-export async function prove({gpu, buildType, cmakeOptions}: Llama, file: string): Promise<Verdict> {
+export async function prove(llama: Llama, file: string, subject: Subject): Promise<Verdict> {
   const folder = await mkdtemp(join(tmpdir(), "foretoken-"));
   try {
-    const task: Task = {gpu, buildType, cmakeOptions, file, modelPath: join(folder, "tiny.gguf")};
-    await writeFile(task.modelPath, tinyModel());
-    const {ending, message} = await runChild("dist/host/proof/child.js", [JSON.stringify(task)], PATIENCE_MS);
+    const task: Task = {...buildOf(llama, file), modelPath: join(folder, "tiny.gguf")};
+    await writeFile(task.modelPath, tinyModel(subject === "rollback"));
+    const {ending, message} = await runChild(PROGRAMS[subject], [JSON.stringify(task)], PATIENCE_MS);
     const {stage, failure}: Progress = JSON.parse(message ?? '{"stage": "starting"}');
     if (ending === "interrupted") throw new Error("a signal ended it");
     if (stage === "starting") throw new Error(failure ?? "it did not start");
     if (stage === "done") return {};
-    const [fate, tried] = [
-      ending === "hung" ? "hung" : "crashed",
-      stage === "door" ? "reaching into it" : "running the kernels on it",
+    const fate = ending === "hung" ? "hung" : "crashed";
+    const tried = {door: "reaching into it", kernels: "running the kernels on it", rollback: "taking a draft back"}[
+      stage
     ];
     const reason = `This node-llama-cpp is new to foretoken, and a child process ${fate} when it tried ${tried}. A newer foretoken may know it.`;
     return {[stage]: failure ?? reason};

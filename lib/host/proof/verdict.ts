@@ -18,29 +18,44 @@ import {isKnownHost} from "./known.js";
 export interface Verdict {
   door?: string | undefined;
   kernels?: string | undefined;
+  /** Snapshots, and checkpoints on the device. */
+  rollback?: string | undefined;
 }
+
+export const PROGRAMS = {door: "dist/host/proof/child.js", rollback: "dist/host/proof/rollback-child.js"};
+export type Subject = keyof typeof PROGRAMS;
 
 /** By the path of the host's addon. */
 const verdicts = new Map<string, Verdict | Promise<Verdict>>();
 
 /** It is a promise only while it is not known yet, and never rejects. */
-export function verdictOn(llama: Llama, file: string): Verdict | Promise<Verdict> {
-  const key = `${llama.llamaCppRelease.release} ${file}`;
+export function verdictOn(llama: Llama, file: string, subject: Subject = "door"): Verdict | Promise<Verdict> {
+  const key = `${llama.llamaCppRelease.release} ${file} ${subject}`;
   const settle = (verdict: Verdict) => (verdicts.set(key, verdict), verdict);
-  const verdict = verdicts.get(key) ?? (isKnownHost(llama, file) ? {} : lookUp(llama, file).then(settle));
+  const verdict = verdicts.get(key) ?? (isKnownHost(llama, file) ? {} : lookUp(llama, file, subject).then(settle));
   verdicts.set(key, verdict);
   return verdict;
 }
 
-async function lookUp(llama: Llama, file: string): Promise<Verdict> {
+/** Why a recurrent state must go back by the host's own checkpoints, if it must. Only such models wait for this proof. */
+export async function rollbackVerdictOn(llama: Llama, file: string): Promise<string | undefined> {
+  return (await verdictOn(llama, file)).door ?? (await verdictOn(llama, file, "rollback")).rollback;
+}
+
+/** What a child has tried: the host's addon and the libraries beside it, ours, these files, and the CPU, by which the host picks among its libraries. */
+export async function fingerprintOf(hostFile: string, ...others: string[]): Promise<unknown> {
+  const hosts = (await readdir(dirname(hostFile))).toSorted().map((name) => join(dirname(hostFile), name));
+  const describe = async (path: string) => stat(path).then(({size, mtimeMs}) => [path, size, mtimeMs]);
+  return [await Promise.all([...hosts, native.ownFile(), ...others].map(describe)), cpus()[0]?.model];
+}
+
+async function lookUp(llama: Llama, file: string, subject: Subject): Promise<Verdict> {
   try {
-    // What was tried: the host's addon and the libraries beside it, ours, and the CPU, by which the host picks among them.
-    const hosts = (await readdir(dirname(file))).toSorted().map((name) => join(dirname(file), name));
-    const describe = async (path: string) => stat(path).then(({size, mtimeMs}) => [path, size, mtimeMs]);
-    const files = await Promise.all([...hosts, native.ownFile(), inPackage("dist/host/proof/child.js")].map(describe));
-    const prove = async () => (await import("./prove.js")).prove(llama, file);
-    return await keptOr(cacheFolder("verdicts"), [files, cpus()[0]?.model], prove);
+    const prove = async () => (await import("./prove.js")).prove(llama, file, subject);
+    return await keptOr(cacheFolder("verdicts"), await fingerprintOf(file, inPackage(PROGRAMS[subject])), prove);
   } catch (error) {
-    return {door: `This node-llama-cpp is new to foretoken, and no child process could try it: ${messageOf(error)}.`};
+    return {
+      [subject]: `This node-llama-cpp is new to foretoken, and no child process could try it: ${messageOf(error)}.`,
+    };
   }
 }

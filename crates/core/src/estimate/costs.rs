@@ -3,7 +3,7 @@
 use super::curve::{CostCurve, SIZES};
 use super::{CostTable, Timings};
 use crate::proposer::draft_model::Effort;
-use crate::{ModelTraits, Target};
+use crate::{HeadTraits, ModelTraits, Target};
 
 /// The weight of the latest timing of a checkpoint or a rollback.
 const RATE: f64 = 0.15;
@@ -34,8 +34,9 @@ impl PassCosts {
         average(&mut self.checkpoint_ms, ms);
     }
 
-    pub fn observe_rollback(&mut self, ms: f64) {
-        average(&mut self.rollback_ms, ms);
+    /// `carried` real tokens were left for the next pass to evaluate again.
+    pub fn observe_rollback(&mut self, ms: f64, carried: usize) {
+        average(&mut self.rollback_ms, ms + self.curve.expected(1 + carried) - self.curve.expected(1));
     }
 }
 
@@ -51,7 +52,8 @@ pub struct StepCosts {
 
 impl StepCosts {
     pub fn new(model: &ModelTraits) -> Self {
-        Self { curve: CostCurve::of_draft(model.device), size_ratio: model.size_ratio }
+        let growing_share = model.head.map_or(1.0, |head| head.layer_share);
+        Self { curve: CostCurve::of_draft(model.device, growing_share), size_ratio: model.size_ratio }
     }
 
     pub fn observe(&mut self, Effort { tokens, ms }: Effort) {
@@ -74,6 +76,9 @@ pub struct Costs<'a> {
     pub width: usize,
     /// Whether other batches come between theirs, so that each is a change of shape whatever its size.
     pub is_interleaved: bool,
+    /// The longest draft that needs no checkpoint, and costs nothing to take back.
+    pub snapshots: usize,
+    pub head: Option<HeadTraits>,
 }
 
 impl<'a> Costs<'a> {
@@ -104,17 +109,24 @@ impl<'a> Costs<'a> {
         self.pass_ms(size) / self.unit() + 2.0 * self.change()[0] + self.change()[1]
     }
 
-    pub fn rollback(&self) -> f64 {
+    /// Taking a refuted draft of this length back.
+    pub fn rollback(&self, length: usize) -> f64 {
         let ms = match self.source {
+            _ if length <= self.snapshots => 0.0,
             Source::Learned { target, .. } => target.rollback_ms,
             Source::Table(table) => table.rollback_ms,
         };
         ms * self.width as f64 / self.unit()
     }
 
-    /// Whether the draft model's batches should keep one shape, because a change is dear.
-    pub fn has_steady_steps(&self) -> bool {
-        self.steady_draft().is_some()
+    /// Whether a step may check hints too. They would change its shape, so it may not where that is dear.
+    pub fn can_check_hints(&self) -> bool {
+        self.head.is_none() && self.steady_draft().is_none()
+    }
+
+    /// How many of a draft's steps take time, at most.
+    pub fn paid_steps(&self) -> usize {
+        if self.head.is_some_and(|head| head.guesses_at_once) { 1 } else { usize::MAX }
     }
 
     /// Whether a step with this many new tokens is faster in batches of [`STEADY_STEP`] than in one.
@@ -171,7 +183,7 @@ impl<'a> Costs<'a> {
 
     fn checkpoints_ms(&self, size: usize) -> f64 {
         let ms = match self.source {
-            _ if size == 1 => 0.0,
+            _ if size <= self.snapshots + 1 => 0.0,
             Source::Learned { target, .. } if !target.curve.is_measured() => 0.0,
             Source::Learned { target, .. } => target.checkpoint_ms,
             Source::Table(table) => table.checkpoint_ms,

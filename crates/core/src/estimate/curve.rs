@@ -75,16 +75,17 @@ impl CostCurve {
     /// On llama.cpp's CPU kernels the slope is on the dear side: a long draft that disappoints loses more than a
     /// short one.
     pub fn of_target(device: Device) -> Self {
-        Self::new(device, 0.07)
+        Self::new(device, 0.07, 1.0)
     }
 
-    /// On those kernels, a small model loses more than a large one at a size that is no multiple of four.
-    pub fn of_draft(device: Device) -> Self {
-        Self::new(device, 0.25)
+    /// On those kernels, a small model loses more than a large one at a size that is no multiple of four. Only
+    /// `growing_share` of a step takes longer for more tokens.
+    pub fn of_draft(device: Device, growing_share: f64) -> Self {
+        Self::new(device, 0.25, growing_share)
     }
 
     /// Until the first timing, costs are in units of one single-token batch.
-    fn new(device: Device, penalty: f64) -> Self {
+    fn new(device: Device, penalty: f64, growing_share: f64) -> Self {
         let beliefs: [Belief; SIZES] = std::array::from_fn(|index| match device {
             Device::Gpu => Belief::linear(index + 1, 0.03, 0.0),
             Device::Cpu => Belief::linear(index + 1, 0.42, penalty),
@@ -99,7 +100,7 @@ impl CostCurve {
         };
         let covariance: Vec<[f64; SIZES]> = (0..SIZES).map(|a| std::array::from_fn(|b| between(a, b))).collect();
         Self {
-            mean: beliefs.each_ref().map(|belief| belief.cost.ln()),
+            mean: beliefs.each_ref().map(|belief| (1.0 + growing_share * (belief.cost - 1.0)).ln()),
             first_covariance: covariance.clone(),
             covariance,
             is_measured: false,

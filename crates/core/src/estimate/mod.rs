@@ -6,6 +6,7 @@ mod curve;
 mod lengths;
 mod logistic;
 mod pace;
+mod places;
 mod shapes;
 mod survey;
 mod table;
@@ -16,6 +17,7 @@ pub(crate) use acceptance::{OUTCOMES, Prospect};
 pub(crate) use costs::{Costs, PassCosts, STEADY_STEP, Source, StepCosts};
 pub(crate) use lengths::AnswerLengths;
 pub(crate) use pace::Pace;
+pub(crate) use places::{Claim, Places};
 pub(crate) use shapes::Shapes;
 pub use survey::Survey;
 pub use table::{CostTable, Timings};
@@ -29,4 +31,5 @@ pub(crate) const LONGEST_CHOICE: usize = curve::SIZES - 1;
 pub(crate) struct Experience {
     pub acceptance: Acceptance,
     pub pace: Pace,
+    pub places: Places,
 }

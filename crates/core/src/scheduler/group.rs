@@ -92,11 +92,7 @@ impl Group<'_> {
         self.leave_model_out_if_host_loop_loses();
         let offers: Vec<Offer> = self.entries.iter().map(|entry| self.offer(entry)).collect();
         let (shared, choice) = (offers.iter().map(|it| it.room).min()?, offers.iter().map(|it| it.choice).max()?);
-        // Any token that only fills a pass up is refuted, and a recurrent target would have to go back for it.
-        let is_host_loop = self.entries.iter().any(|entry| matches!(entry.member.demand, Demand::HostLoop { .. }));
-        let padded = (!is_host_loop && !self.models.target.is_recurrent).then_some(shared.min(LONGEST_CHOICE));
-        let losses = self.entries.iter().filter_map(|entry| Some(self.sequence(entry)?.experience.pace.loss()));
-        let room = Room { longest: shared.min(choice), padded, loss: losses.fold(0.0, f64::max) };
+        let room = self.room(shared, choice);
         let known = offers.iter().filter(|offer| offer.can_step).map(|offer| offer.line.known).min();
         let known = known.or(offers.iter().map(|offer| offer.line.known).max())?;
 
@@ -107,7 +103,7 @@ impl Group<'_> {
         let table = leader.and_then(|sequence| sequence.table.clone());
         let is_repeatable = own.is_some_and(|sequence| sequence.answer.is_repeatable);
         let costs = self.models.costs(table.as_deref(), leader.and_then(Sequence::model), offers.len(), is_repeatable);
-        let costs = Costs { is_interleaved: self.is_interleaved, ..costs };
+        let costs = Costs { is_interleaved: self.is_interleaved, snapshots: self.snapshots(), ..costs };
         let pace = own.map_or(&self.models.shared_pace, |sequence| &sequence.experience.pace);
         let lines: Vec<&Line> = offers.iter().map(|offer| &offer.line).collect();
         let plan = Plan::new(&lines, known, room, costs, pace);
@@ -135,6 +131,25 @@ impl Group<'_> {
             size,
             values_by_size: plan.values_by_size(asked.map(|it| (&it.experience.acceptance, it.config.min_confidence))),
         })
+    }
+
+    /// All members have room for `shared` tokens, and one may have a draft of `choice`.
+    fn room(&self, shared: usize, choice: usize) -> Room {
+        let (longest, full) = (shared.min(choice), shared.min(LONGEST_CHOICE) + 1);
+        // A token that only fills a pass up is refuted, and a recurrent target has to go back for it.
+        let fillable = match self.models.target.is_recurrent {
+            _ if self.entries.iter().any(|entry| matches!(entry.member.demand, Demand::HostLoop { .. })) => 1,
+            true => full.min(self.snapshots() + 1),
+            false => full,
+        };
+        let losses = self.entries.iter().filter_map(|entry| Some(self.sequence(entry)?.experience.pace.loss()));
+        Room { longest, largest: fillable.max(longest + 1), fillable, loss: losses.fold(0.0, f64::max) }
+    }
+
+    /// None where the pass has several batches: a later one can leave a sequence with the snapshots of another.
+    fn snapshots(&self) -> usize {
+        let has_prompt = self.entries.iter().any(|entry| matches!(entry.member.demand, Demand::Prompt { .. }));
+        if self.is_interleaved || has_prompt { 0 } else { self.models.target.snapshots }
     }
 
     fn leave_model_out_if_host_loop_loses(&mut self) {
@@ -234,7 +249,9 @@ impl Group<'_> {
 
         let hinted = plan.hints_to_check(&offer.line, backlog);
         pace.observe_time(costs.lone_step(backlog.max(1)) - costs.lone_step(backlog.clamp(1, 2)));
-        entry.drafting += costs.step(hinted.len() + backlog.clamp(1, 2));
+        if offer.line.known < costs.paid_steps() {
+            entry.drafting += costs.step(hinted.len() + backlog.clamp(1, 2));
+        }
         Some(Wish::Step(hinted, costs.is_step_split(backlog.max(1)).then_some(STEADY_STEP)))
     }
 
@@ -245,7 +262,8 @@ impl Group<'_> {
             Demand::Everything if has_weak_hints() => {
                 reaches_of(&offer.line, 0).take_while(|&reach| reach >= PLAUSIBLE).count()
             }
-            _ if self.entries.len() == 1 => common.max(offer.owed),
+            // A batch of its own would cost all the others their snapshots.
+            _ if self.entries.len() == 1 || plan.costs.snapshots >= common.max(1) => common.max(offer.owed),
             _ => (common + plan.extension(&offer.line, common)).max(offer.owed),
         };
         let spare = if self.models.target.is_recurrent { plan.spare(length) } else { 0 };
@@ -257,10 +275,12 @@ impl Group<'_> {
     }
 }
 
-/// Lets the model keep up with the target in the prompt, if that is cheap or if drafts are owed anyway.
+/// Lets the model keep up with the target in the prompt, if that is cheap or if drafts are owed anyway. A head
+/// catches up only after the first token.
 fn read_prompt(sequence: &mut Sequence, unread: usize, models: &Models) -> Option<Wish> {
     let is_used = uses_model(sequence, models);
-    let (drafter, answer) = (sequence.drafter.as_ref().filter(|_| is_used)?, &mut sequence.answer);
+    let (drafter, answer) =
+        (sequence.drafter.as_ref().filter(|it| is_used && it.traits.head.is_none())?, &mut sequence.answer);
     let (backlog, pace) = (drafter.backlog(), &sequence.experience.pace);
     let is_owed = sequence.config.min_tokens > 0 || answer.is_repeatable;
     // With compute of its own, it catches up in the background instead.
@@ -283,6 +303,6 @@ fn uses_model(sequence: &Sequence, models: &Models) -> bool {
     let costs = || models.costs(sequence.table.as_deref(), Some(drafter.seat.model), 1, true);
     let is_left_out = answer.is_repeatable
         && sequence.config.min_tokens == 0
-        && !Budget::admits(&costs(), answer.prompt.min(drafter.traits.capacity));
+        && !Budget::admits(&costs(), answer.prompt.min(drafter.traits.longest_backlog()));
     !(answer.has_failed || answer.is_left_out || is_left_out)
 }

@@ -47,7 +47,7 @@ impl<'a> Plan<'a> {
         let (known, hinted) = self.probabilities.split_at(self.known);
         let asking = self.prices.worth_of_asking(acceptance, known, hinted);
         let unchecked = self.known..self.length();
-        if unchecked.is_empty() || self.costs.has_steady_steps() {
+        if unchecked.is_empty() || !self.costs.can_check_hints() {
             return asking;
         }
         let surest = self.probabilities[unchecked.clone()].iter().copied().fold(0.0, f64::max);
@@ -65,21 +65,19 @@ impl<'a> Plan<'a> {
             let asking = model.map_or(0.0, |(acceptance, _)| prices.worth_of_asking(acceptance, known, hinted));
             // Without padding, too short a draft changes the size.
             let falling_short = match model {
-                _ if self.room.padded.is_some() || size <= self.probabilities.len() + 1 => 0.0,
+                _ if size <= self.room.fillable.max(self.probabilities.len() + 1) => 0.0,
                 Some((acceptance, least)) if asking > 0.0 => acceptance.share_of_guesses_below(least),
                 _ => 1.0,
             };
             (size, prices.value_of(known, hinted) + asking - falling_short * prices.rate * (2.0 * first + second))
         };
-        let largest = self.room.padded.unwrap_or(self.room.longest) + 1;
         let sizes = self.costs.sizes().filter(|_| first + second > 0.0).into_iter().flatten();
-        sizes.map(|size| value(size.min(largest))).collect()
+        sizes.map(|size| value(size.min(self.room.largest))).collect()
     }
 
-    /// The hints that the next step should check in the same batch: each that holds saves a step. They would change
-    /// its shape, so there are none where that is dear.
+    /// The hints that the next step should check in the same batch: each that holds saves a step.
     pub fn hints_to_check(&self, line: &Line, backlog: usize) -> Vec<Token> {
-        if self.costs.has_steady_steps() {
+        if !self.costs.can_check_hints() {
             return Vec::new();
         }
         let (tail, size) = (&line.candidates[line.known..], backlog.max(1));

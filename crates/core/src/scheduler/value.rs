@@ -26,8 +26,9 @@ const MOST_CAUTION: f64 = 2.0;
 pub struct Room {
     /// The longest draft to choose.
     pub longest: usize,
-    /// The most tokens that may follow the real one, if a pass can be filled up at all.
-    pub padded: Option<usize>,
+    /// The size of the largest pass, and of the largest that can be filled up with any tokens.
+    pub largest: usize,
+    pub fillable: usize,
     /// How far the slowest of its answers has fallen behind plain decoding, in plain passes.
     pub loss: f64,
 }
@@ -41,10 +42,11 @@ pub struct Prices {
     verification: Vec<f64>,
     /// The size of its pass, which may be larger than the draft needs.
     sizes: Vec<usize>,
-    /// Undoing a refuted draft.
-    rollback: f64,
-    /// One step of the draft model.
+    /// Undoing a refuted draft, by its length.
+    rollback: Vec<f64>,
+    /// One step of the draft model, and how many of a draft's steps cost that.
     step: f64,
+    paid_steps: usize,
     /// Sequences that draft together cannot each stop at a doubtful guess, so for them only averages count.
     branching_steps: usize,
 }
@@ -72,7 +74,8 @@ impl Prices {
         let (mut tokens, mut rate) = (1.0, pace.rate());
         for (reach, size) in reaches(line.iter().copied()).zip(2..=room.longest + 1) {
             tokens += reach;
-            let time = costs.pass(size) + costs.rollback() * (1.0 - reach) + step * drafted.min(size - 1) as f64;
+            let steps = drafted.min(size - 1).min(costs.paid_steps());
+            let time = costs.pass(size) + costs.rollback(size - 1) * (1.0 - reach) + step * steps as f64;
             rate = rate.max(LINE_RATE_SHARE * tokens / time);
         }
         let (sizes, verification) = passes(costs, pace, room, rate).into_iter().unzip();
@@ -80,8 +83,9 @@ impl Prices {
             rate,
             verification,
             sizes,
-            rollback: rate * costs.rollback(),
+            rollback: (0..=room.longest).map(|length| rate * costs.rollback(length)).collect(),
             step: rate * step,
+            paid_steps: costs.paid_steps(),
             branching_steps: if costs.width == 1 { BRANCHING_STEPS } else { 0 },
         }
     }
@@ -98,7 +102,7 @@ impl Prices {
 
     /// The value of the best draft, less the model's steps for `known`, if the model is asked no more.
     pub fn value_of(&self, known: &[f64], hinted: &[f64]) -> f64 {
-        let steps = known.len().min(self.verification.len() - 1);
+        let steps = known.len().min(self.verification.len() - 1).min(self.paid_steps);
         self.extend(self.empty(), known.iter().chain(hinted).copied()).best.0 - self.step * steps as f64
     }
 
@@ -144,7 +148,7 @@ impl Prices {
             line.length += 1;
             line.reach *= probability;
             line.gain += line.reach;
-            let value = line.gain - price - self.rollback * (1.0 - line.reach);
+            let value = line.gain - price - self.rollback[line.length] * (1.0 - line.reach);
             if value > line.best.0 {
                 line.best = (value, line.length);
             }
@@ -162,15 +166,15 @@ fn passes(costs: &Costs, pace: &Pace, room: Room, rate: f64) -> Vec<(usize, f64)
     let caution = (CAUTION + CAUTION_FOR_LOSS * room.loss).min(MOST_CAUTION);
     let surcharge = |size| pace.shapes.surcharge(size, costs.change().map(|passes| rate * passes));
     let choices: Vec<_> = timed
-        .map(|size| room.padded.map_or(size, |padded| size.min(padded + 1)))
+        .map(|size| size.min(room.largest))
         .map(|size| (size, rate * (costs.pass(size) + caution * (costs.pass(size) - 1.0)), surcharge(size)))
         .collect();
     let cheapest = |needed: usize| {
         let fitting = choices.iter().filter(|choice| choice.0 >= needed);
         // A size that cannot be filled up to a timed one is taken to cost as much as that.
-        let priced = fitting.map(|&(size, steady, more)| match room.padded {
-            Some(_) => (size, steady + more),
-            None => (needed, steady + surcharge(needed)),
+        let priced = fitting.map(|&(size, steady, more)| match size <= room.fillable {
+            true => (size, steady + more),
+            false => (needed, steady + surcharge(needed)),
         });
         priced.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((needed, f64::INFINITY))
     };
@@ -213,7 +217,7 @@ impl Search<'_> {
         } else {
             after(outlook.average, false)
         };
-        stopping.max(going_on - self.prices.step)
+        stopping.max(going_on - if line.length < self.prices.paid_steps { self.prices.step } else { 0.0 })
     }
 
     /// The value if the rest of the draft is left to the hints.

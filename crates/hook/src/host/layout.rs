@@ -1,4 +1,5 @@
-//! Finds the `llama_context` in an `AddonContext`. It follows no pointer, so a layout that it does not know cannot crash it.
+//! Finds llama.cpp's parameters and its context in the objects of node-llama-cpp's addon. It follows no pointer, so a
+//! layout that it does not know cannot crash it.
 
 use crate::abi::Handle;
 
@@ -26,13 +27,30 @@ impl Expected {
 /// # Safety
 /// `addon` must be a loaded `AddonContext`, and `defaults` its library's `llama_context_default_params`.
 pub unsafe fn context_in(addon: Handle, defaults: Handle, expected: &Expected) -> Option<Handle> {
-    let mut room = [usize::MAX; 4 * MOST_PARAMETER_WORDS];
+    // SAFETY: the caller vouches for both.
+    let (read, defaults) = unsafe { (words_of(addon), returned_by(defaults)) };
+    find_context(read, &defaults, expected).map(std::ptr::with_exposed_provenance_mut)
+}
+
+/// Reads the first words of one of the addon's objects.
+///
+/// # Safety
+/// It must be an `AddonContext` or an `AddonModel` that outlives the result. Threads only write to members further on.
+pub(super) unsafe fn words_of(addon: Handle) -> impl Fn(usize) -> usize {
+    // SAFETY: either is larger than a base class and the parameters.
+    move |index: usize| unsafe { addon.cast::<usize>().add(index).read_volatile() }
+}
+
+/// The words of a structure of default parameters.
+///
+/// # Safety
+/// It must be one of llama.cpp's functions that return those.
+pub(super) unsafe fn returned_by(function: Handle) -> Vec<usize> {
+    let mut room = vec![usize::MAX; 4 * MOST_PARAMETER_WORDS];
     // SAFETY: the room is four times what it needs.
-    unsafe { call_into(defaults, room.as_mut_ptr()) };
-    let defaults = &room[..room.iter().rposition(|&word| word != usize::MAX).map_or(0, |last| last + 1)];
-    // SAFETY: an `AddonContext` is larger than this. Threads only write to members further on.
-    let read = |index: usize| unsafe { addon.cast::<usize>().add(index).read_volatile() };
-    find_context(read, defaults, expected).map(std::ptr::with_exposed_provenance_mut)
+    unsafe { call_into(function, room.as_mut_ptr()) };
+    room.truncate(room.iter().rposition(|&word| word != usize::MAX).map_or(0, |last| last + 1));
+    room
 }
 
 /// Has a function without arguments write the large structure that it returns to `place`. An ordinary call would
@@ -53,17 +71,39 @@ unsafe fn call_into(function: Handle, place: *mut usize) {
     }
 }
 
-/// An `AddonContext` holds its model, its `llama_context_params` and then the address that this returns. The size of
-/// the parameters changes between versions, so it is taken from `defaults`. They start with 32-bit numbers for the
-/// context's size, two batch sizes and the sequences, and end with three words that the host leaves alone.
+/// An `AddonContext` holds its model, its `llama_context_params` and then the address that this returns.
 fn find_context(read: impl Fn(usize) -> usize, defaults: &[usize], expected: &Expected) -> Option<usize> {
+    let end = find_context_parameters(&read, defaults, expected)? + defaults.len();
+    Some(read(end)).filter(|&address| address > 0xffff && address.is_multiple_of(8))
+}
+
+/// Returns their first word. Their size changes between versions, so it is taken from `defaults`. They start with 32-bit
+/// numbers for the context's size, two batch sizes and the sequences, and end with three words that the host leaves alone.
+pub(super) fn find_context_parameters(
+    read: impl Fn(usize) -> usize,
+    defaults: &[usize],
+    expected: &Expected,
+) -> Option<usize> {
     let length = Some(defaults.len()).filter(|length| (8..MOST_PARAMETER_WORDS).contains(length))?;
     let start = 1 + (1..MOST_BASE_WORDS).find(|&index| read(index) == expected.model.addr())?;
     let parameters: Vec<usize> = (start..start + length).map(&read).collect();
     let &[_, batch, part, sequences, ..] = bytemuck::cast_slice::<_, u32>(&parameters) else { return None };
     let is_known =
         expected.has_sizes(batch, sequences) && part == batch && parameters[length - 3..] == defaults[length - 3..];
-    is_known.then(|| read(start + length)).filter(|&address| address > 0xffff && address.is_multiple_of(8))
+    is_known.then_some(start)
+}
+
+/// An `AddonModel` starts with its `llama_model_params`, and this returns their first word. They start with two empty
+/// lists, the layers on the GPU and the way to split them.
+pub(super) fn find_model_parameters(
+    read: impl Fn(usize) -> usize,
+    defaults: &[usize],
+    gpu_layers: u32,
+) -> Option<usize> {
+    let &[0, 0, layers_and_split, ..] = defaults else { return None };
+    let wanted = [0, 0, layers_and_split & !0xffff_ffff | gpu_layers as usize];
+    (1..MOST_BASE_WORDS)
+        .find(|&start| defaults.len() < MOST_PARAMETER_WORDS && [0, 1, 2].map(|it| read(start + it)) == wanted)
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@
 mod kernels;
 mod layout;
 mod library;
+mod parameters;
 
 use std::ffi::c_void;
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ pub use kernels::HostKernels;
 pub use layout::Expected;
 use libloading::Library;
 pub use library::own_file;
+pub use parameters::{ContextParameters, ModelParameters};
 
 use crate::Reason;
 use crate::abi::{Handle, function};

@@ -11,6 +11,7 @@ use std::collections::VecDeque;
 pub use job::{Effort, Evaluation, Guess, Job, Outcome, Reply};
 use window::Window;
 
+use crate::estimate::Claim;
 use crate::{ModelId, ModelTraits, SequenceId, Token};
 
 /// What `stats` calls it.
@@ -18,6 +19,8 @@ pub const NAME: &str = "model";
 
 /// A probe sees this many of the latest tokens.
 const PROBE_CONTEXT: usize = 16;
+/// A head's probe reads at most this many. On a CPU that takes about half of a pass, so it can be saved up for.
+const HEADS_PROBE_CONTEXT: usize = 128;
 
 /// A position beyond the state that the model has looked at.
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +28,8 @@ pub(crate) struct Step {
     /// The token drafted here: the guess, or a hint that looked better.
     pub token: Token,
     pub guess: Guess,
+    /// What a head itself said of its guess.
+    pub claim: Option<Claim>,
 }
 
 /// Why a job was handed out.
@@ -102,15 +107,15 @@ impl Drafter {
         self.window.start_over(state, reusable.min(state.len().saturating_sub(1)), self.traits.capacity);
     }
 
-    /// Follows a real token, which stands at `position` in the state. Returns the guess for it, if any.
-    pub fn push(&mut self, token: Token, position: usize) -> Option<Guess> {
+    /// Follows a real token, which stands at `position` in the state. Returns the step for it, if any.
+    pub fn push(&mut self, token: Token, position: usize) -> Option<Step> {
         self.window.push(token, position);
         self.answer.push(token);
         let step = self.path.pop_front();
         if step.is_none_or(|step| step.token != token) {
             self.forget_path();
         }
-        step.map(|step| step.guess)
+        step
     }
 
     pub fn forget_path(&mut self) {
@@ -123,7 +128,11 @@ impl Drafter {
 
     /// The number of real tokens that the model must evaluate before it can go on.
     pub fn backlog(&self) -> usize {
-        (self.window.tokens().len() - self.window.evaluated()).min(self.traits.capacity)
+        self.unread().min(self.traits.longest_backlog())
+    }
+
+    fn unread(&self) -> usize {
+        self.window.tokens().len() - self.window.evaluated()
     }
 
     pub fn can_step(&self) -> bool {
@@ -144,9 +153,10 @@ impl Drafter {
         self.running.as_ref().is_some_and(|running| matches!(running.purpose, Purpose::CatchUp))
     }
 
-    /// Whether a job is out that adds nothing to the draft, but would take the target's cores if the round went on.
+    /// Whether a job is out that would take the target's cores if the round went on, whatever it adds to the draft.
     pub fn is_busy_for_round(&self) -> bool {
-        self.running.as_ref().is_some_and(|running| matches!(running.purpose, Purpose::Probe | Purpose::Instalment))
+        let is_awaited = |purpose: &Purpose| matches!(purpose, Purpose::Probe | Purpose::Instalment);
+        self.running.as_ref().is_some_and(|running| self.traits.head.is_some() || is_awaited(&running.purpose))
     }
 
     /// The next job on the way to a longer path. A step also checks the tokens in `hinted`.
@@ -182,7 +192,8 @@ impl Drafter {
             self.running = Some(Running { purpose: Purpose::Shift, is_double: false, is_stale: false });
             return Job::Shift { sequence: self.seat.sequence, tokens: self.window.tokens().to_vec(), excess };
         }
-        let end = (self.window.evaluated() + count).min(self.window.tokens().len() - 1);
+        let length = self.window.tokens().len();
+        let end = (length - self.backlog() + count).min(length - 1);
         self.evaluate(
             Evaluation { tokens: self.window.tokens()[..end].to_vec(), real: end, ..Evaluation::default() },
             purpose,
@@ -194,14 +205,21 @@ impl Drafter {
         (self.owes_erasure && self.running.is_none()).then(|| self.evaluate(Evaluation::default(), Purpose::CatchUp))
     }
 
-    /// The size of a probe, if the model has been idle for long enough to have one.
+    /// The size of a probe, if the model has been idle for long enough to have one. A head's is an ordinary step.
     pub fn probe_size(&self) -> Option<usize> {
-        (self.backlog().min(self.answer.len()) > PROBE_CONTEXT).then_some(PROBE_CONTEXT)
+        let size = if self.traits.head.is_some() { self.backlog().min(HEADS_PROBE_CONTEXT) } else { PROBE_CONTEXT };
+        (self.unread().min(self.traits.capacity).min(self.answer.len()) > PROBE_CONTEXT).then_some(size)
     }
 
     /// Guesses the latest `outputs` real tokens. It leaps over the rest of the backlog, so that its cost
     /// does not grow with the time that the model was idle.
     pub fn probe(&mut self, outputs: usize) -> Job {
+        if self.traits.head.is_some() {
+            let (tokens, answer) = (self.window.tokens().to_vec(), self.answer.clone());
+            let (real, most_read) = (tokens.len(), Some(HEADS_PROBE_CONTEXT));
+            let job = Evaluation { tokens, real, outputs: 1, most_read, answer, ..Evaluation::default() };
+            return self.evaluate(job, Purpose::Step { hinted: Vec::new() });
+        }
         let window = self.window.tokens();
         let known = self.window.evaluated().min(self.traits.capacity - PROBE_CONTEXT);
         let last = window.len() - 1;
