@@ -41,8 +41,6 @@ export declare class NativeCheckpoint {
 export declare class NativeContextParameters {
   /** Takes an `AddonContext` and its `AddonModel`. It cannot crash, and throws the reason if it finds none. */
   constructor(context: object, model: object, batchSize: number, sequences: number)
-  /** The path of the host's addon. */
-  get file(): string
   setSnapshots(count: number): void
   setMtp(): void
   setTarget(target?: NativeDoor | undefined | null): void
@@ -180,8 +178,6 @@ export declare class NativeModel {
 export declare class NativeModelParameters {
   /** Takes an `AddonModel`. It cannot crash, and throws the reason if it finds none. */
   constructor(model: object, gpuLayers: number)
-  /** The path of the host's addon. */
-  get file(): string
   setLoadsMtp(isOn: boolean): void
   forbidRepacking(): void
 }
@@ -233,6 +229,9 @@ export declare class TokenTexts {
   /** The tokens and the merges are separated by NUL: one string crosses much faster than 150,000. */
   constructor(tokenizer: Tokenizer)
 }
+
+/** The path of the host's addon, given one of its native objects. */
+export declare function addonFileOf(object: object): string
 
 export interface Admitted {
   ticket: number

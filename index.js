@@ -780,7 +780,7 @@ if (
   }
 }
 
-const { NativeChain, NativeCheckpoint, NativeContextParameters, NativeDoor, NativeDraftContext, NativeEngine, NativeGathering, NativeHead, NativeMemory, NativeModel, NativeModelParameters, NativeSequence, NativeSurvey, NativeVocabulary, Responder, TokenTexts, buildInfo, cores, draftSources, mayHaveHead, openMemory, ownFile, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
+const { NativeChain, NativeCheckpoint, NativeContextParameters, NativeDoor, NativeDraftContext, NativeEngine, NativeGathering, NativeHead, NativeMemory, NativeModel, NativeModelParameters, NativeSequence, NativeSurvey, NativeVocabulary, Responder, TokenTexts, addonFileOf, buildInfo, cores, draftSources, mayHaveHead, openMemory, ownFile, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
 export { NativeChain }
 export { NativeCheckpoint }
 export { NativeContextParameters }
@@ -797,6 +797,7 @@ export { NativeSurvey }
 export { NativeVocabulary }
 export { Responder }
 export { TokenTexts }
+export { addonFileOf }
 export { buildInfo }
 export { cores }
 export { draftSources }

@@ -1,13 +1,13 @@
 import assert from "node:assert/strict";
 import {once} from "node:events";
-import {readFileSync, writeFileSync} from "node:fs";
+import {readdirSync, readFileSync, writeFileSync} from "node:fs";
 import {createServer} from "node:http";
 import {join} from "node:path";
 import {json} from "node:stream/consumers";
 import {test} from "node:test";
 import {summarize} from "../dist/bench/summary.js";
 import {advice} from "../dist/cli/advice.js";
-import {DRAFT, GPT2, scratchFolder, SMALL, tiny} from "./support/models.js";
+import {DRAFT, GPT2, MODELS, scratchFolder, SMALL, tiny, withHeads} from "./support/models.js";
 import {inCheckout, runNode} from "./support/process.js";
 
 const MAIN = inCheckout("dist/cli/main.js");
@@ -34,7 +34,7 @@ test("a mistake gives one clear line and exit code 1", async (t) => {
   for (const [parameters, message] of [
     [[], /Name a command/],
     [["chta"], /no command "chta"/],
-    [["check", RANDOM], /a draft model/],
+    [["check"], /takes a target/],
     [["chat", RANDOM, "--colour"], /Unknown option '--colour'/],
     [["chat", "no\u001B[2Jwhere.gguf"], /no\[2Jwhere.gguf does not exist/],
     [["chat", fileWith(t, "text")], /Cannot load/],
@@ -100,6 +100,38 @@ test("check says how each draft fits, ranks them with no draft model among them,
   assert.ok(ranks.some((rank) => rank[1] === "No draft model"));
   const isPlainFastest = ranks.findIndex((rank) => rank[1] === "Plain decoding") === 0;
   assert.match(stdout, isPlainFastest ? /context\.getSequence\(\)/ : /new LlamaChatSession/);
+});
+
+test("check takes a lone target and finds its head, and chat and bench draft with heads", async (t) => {
+  const checked = await foretoken(["check", withHeads("with-mtp")]);
+  assert.match(
+    checked.stdout,
+    /^Compatible: The target's own head is an MTP head that fits.+\d\. The target's own head/s,
+  );
+  assert.match((await foretoken(["check", RANDOM])).stdout, /\d\. No draft model/);
+
+  const options = ["--max-tokens", "20", "--prompts", fileWith(t, "Hi"), "--json"];
+  for (const models of [["with-mtp"], ["trunk", "eagle3"]]) {
+    const {samples} = JSON.parse((await foretoken(["bench", ...models.map(withHeads), ...options])).stdout);
+    assert.deepEqual(
+      samples.map(({arm}) => arm).filter((arm) => /head|, draft model|drop-in/.test(arm)),
+      ["foretoken, head"],
+    );
+  }
+  const chat = (name) => foretoken(["chat", withHeads(name), "--max-tokens", "20"], {input: "Hi"});
+  assert.match((await chat("with-mtp")).stderr, /^Loading \S+\n\[[\d.]+ tokens/);
+  assert.match((await chat("with-damaged-mtp")).stderr, /The head .+ crashes.+tokens\/s/s);
+});
+
+test("check renews a target's tables of costs", async (t) => {
+  const env = {FORETOKEN_CACHE: scratchFolder(t), TEST_MODELS: MODELS};
+  await runNode([inCheckout("__test__/support/on-table.js"), "1"], {env});
+  const tables = () => readdirSync(env.FORETOKEN_CACHE, {recursive: true}).filter((name) => /^costs.+json$/.test(name));
+  const contents = () => tables().map((name) => readFileSync(join(env.FORETOKEN_CACHE, name), "utf8"));
+  const [kept] = contents();
+  assert.ok(kept);
+  await foretoken(["check", RANDOM], {env});
+  assert.ok(!contents().includes(kept));
 });
 
 test("check recommends what it has measured to be fastest", () => {

@@ -33,7 +33,7 @@ test("a file that is no draft model gives an error that names it and the cause",
     [tiny("embedding"), /embedding/],
     [tiny("split-00002-of-00002"), /later part of a split model\. Name the first/],
     [tiny("lora"), /LoRA adapter/],
-    [tiny("head-only"), /prediction head/],
+    [tiny("head-only"), /draft head.+draftModelPath/],
   ]) {
     const isRight = ({code, message}) =>
       code === "ERR_BAD_MODEL_FILE" && message.includes(modelPath) && cause.test(message);

@@ -135,7 +135,7 @@ test("mistakes get coded errors, which can be recognized", async (t) => {
   const [context, sequence] = [await contextOf(t, tiny("llama")), await sequenceOf(t, tiny("llama"))];
   const fails = (code, ...parameters) =>
     assert.rejects(enableSpeculation(...parameters), (error) => isForetokenError(error, code));
-  await fails("ERR_INVALID_ARGUMENT", context.model);
+  await fails("ERR_INVALID_ARGUMENT", context.model.tokens);
   await fails("ERR_INVALID_ARGUMENT", context, {memory: {}});
   await fails("ERR_BAD_MODEL_FILE", context, {draftModelPath: "nowhere.gguf"});
   for (const target of [context, sequence]) {

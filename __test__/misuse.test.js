@@ -42,7 +42,7 @@ test("an unknown option gets a warning that names the nearest real one", async (
   assert.match((await withoutLogger)[0].message, /no option 'draftModel'\. The nearest is draftModelPath\./);
 
   const warnings = warningsOf(t);
-  await createSpeculativeSequence(context, {draftSequence: {}, kernels: true, other: undefined});
+  await createSpeculativeSequence(context, {draftPath: "", kernels: true, other: undefined});
   const draft = await loadDraftSequence({modelPath: tiny("llama"), thread: 1});
   t.after(() => draft.dispose());
   new AdaptiveTokenPredictor({maxToken: 3}).dispose();

@@ -5,6 +5,7 @@ import {existsSync, readdirSync, readFileSync, writeFileSync} from "node:fs";
 import {join} from "node:path";
 import {test} from "node:test";
 import {pathToFileURL} from "node:url";
+import {IS_OLD_HOST} from "../dist/host/version.js";
 import {MODELS, scratchFolder} from "./support/models.js";
 import {HAS_KERNELS, onLinuxX64} from "./support/platform.js";
 import {inCheckout, runNode, runProcess} from "./support/process.js";
@@ -19,13 +20,23 @@ function newUser(t, common = {}) {
   const verdicts = () => (existsSync(folder) ? readdirSync(folder).map((name) => join(folder, name)) : []);
   // The child must compute with the same build of the CPU backend.
   const preload = `${process.env.NODE_OPTIONS ?? ""} --import ${pathToFileURL(inCheckout("__test__/support/host-variant.js"))}`;
-  const run = async (parameters, env) => {
+  const run = async (parameters, env, program = "on-host") => {
     const options = {env: {FORETOKEN_CACHE: cache, TEST_MODELS: MODELS, NODE_OPTIONS: preload, ...common, ...env}};
-    const {code, stdout, stderr} = await runNode([inCheckout("__test__/support/on-host.js"), ...parameters], options);
+    const {code, stdout, stderr} = await runNode(
+      [inCheckout(`__test__/support/${program}.js`), ...parameters],
+      options,
+    );
     assert.equal(code, 0, stderr);
     return JSON.parse(stdout);
   };
   return {cache, verdicts, run};
+}
+
+async function userOfChangedHost(t, change) {
+  const library = join(scratchFolder(t), "changed-host.so");
+  const built = await runProcess("cc", ["-shared", "-fPIC", "-o", library, "__test__/support/changed-host.c"]);
+  assert.equal(built.code, 0, built.stderr);
+  return newUser(t, {LD_PRELOAD: library, CHANGE: change});
 }
 
 function assertWorks({kernels, doorReason, exact, accepted, warnings}) {
@@ -87,10 +98,7 @@ for (const [change, part, reason, isFatal] of [
   ["moved-method", "kernels", /crashed when it tried running the kernels|lays out its buffer types/, true],
 ]) {
   test(`a host with a ${change} is refused its ${part}, and the app answers as before`, onLinuxX64, async (t) => {
-    const library = join(scratchFolder(t), "changed-host.so");
-    const built = await runProcess("cc", ["-shared", "-fPIC", "-o", library, "__test__/support/changed-host.c"]);
-    assert.equal(built.code, 0, built.stderr);
-    const {run} = newUser(t, {LD_PRELOAD: library, CHANGE: change});
+    const {run} = await userOfChangedHost(t, change);
     const result = await run(["unknown"]);
     const {kernels, kernelsReason, doorReason, accepted, warnings} = result;
     assert.match(kernelsReason, reason);
@@ -102,3 +110,24 @@ for (const [change, part, reason, isFatal] of [
     if (isFatal) await assert.rejects(run([]), ({actual}) => String(actual).startsWith("SIG"));
   });
 }
+
+test("heads and snapshots are proved once on an unknown host, and are not used untried", async (t) => {
+  const {run} = newUser(t);
+  const untried = await run([], NO_CHILD, "heads-on-host");
+  assert.deepEqual([untried.head, untried.rollback], [undefined, "checkpoints"]);
+  for (const reason of [untried.headReason, untried.rollbackReason])
+    assert.match(reason, /no child process could try it/);
+  for (const env of [{}, NO_CHILD]) {
+    const {head, headReason = "", rollback, rollbackReason} = await run([], env, "heads-on-host");
+    assert.deepEqual([head, rollback], [IS_OLD_HOST ? undefined : "mtp", "snapshots"], headReason + rollbackReason);
+    assert.match(headReason, IS_OLD_HOST ? /cannot run heads/ : /^$/);
+  }
+});
+
+test("a host with other functions for heads or snapshots goes without those", onLinuxX64, async (t) => {
+  const renamed = await (await userOfChangedHost(t, "renamed-tap")).run([], {}, "heads-on-host");
+  assert.deepEqual([renamed.head, renamed.rollback], [undefined, "snapshots"]);
+  assert.match(renamed.headReason, /cannot run heads.+has no llama_/);
+  const {rollback, rollbackReason} = await (await userOfChangedHost(t, "no-snapshots")).run([], {}, "heads-on-host");
+  assert.deepEqual([rollback, /makes no snapshots/.test(rollbackReason)], ["checkpoints", true]);
+});

@@ -112,7 +112,17 @@ const [oldest, newest] = [
   manifest.peerDependencies["node-llama-cpp"].replace("^", ""),
   manifest.devDependencies["node-llama-cpp"],
 ];
-tryHost(oldest, whole, ["platform", "proof", "any-use", "erasing", "adoption", "together", "same-output"]);
+tryHost(oldest, whole, [
+  "platform",
+  "proof",
+  "any-use",
+  "erasing",
+  "adoption",
+  "together",
+  "same-output",
+  "greedy",
+  "rollback",
+]);
 tryHost(newest, whole, ["platform", "proof"]);
 tryInstall(registryTarballs(), "--ignore-scripts");
 tryInstall([whole], "--ignore-scripts");

@@ -6,9 +6,18 @@ import {buildSync} from "esbuild";
 import {root} from "./places.js";
 import {run} from "./run.js";
 
-const PROGRAMS = ["index", "cli/main", "draft/trial-child", "head/trial-child", "host/proof/child", "host/proof/rollback-child"];
+const PROGRAMS = [
+  "index",
+  "cli/main",
+  "draft/trial-child",
+  "head/trial-child",
+  "host/proof/child",
+  "host/proof/rollback-child",
+];
 const IMPORTED_BY_TESTS = [
   "cache",
+  "head/head",
+  "host/new-sequences",
   "host/version",
   "host/kernels",
   "host/door",

@@ -25,6 +25,14 @@ pub fn own_file() -> napi::Result<String> {
     Ok(path.to_string_lossy().into())
 }
 
+/// The path of the host's addon, given one of its native objects.
+#[napi]
+pub fn addon_file_of(env: Env, object: Object) -> napi::Result<String> {
+    // SAFETY: the caller has made the object, of one of the addon's classes.
+    let path = unsafe { foretoken_hook::addon_file_of(unwrap(env, object)?) }.map_err(napi::Error::from_reason)?;
+    Ok(path.to_string_lossy().into())
+}
+
 /// It must live until its context is freed or unreachable.
 #[napi]
 pub struct NativeDoor {

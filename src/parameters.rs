@@ -23,12 +23,6 @@ impl NativeContextParameters {
         unsafe { ContextParameters::find(unwrap(env, context)?, expected) }.map(Self).map_err(napi::Error::from_reason)
     }
 
-    /// The path of the host's addon.
-    #[napi(getter)]
-    pub fn file(&self) -> String {
-        self.0.file.to_string_lossy().into()
-    }
-
     #[napi]
     pub fn set_snapshots(&mut self, count: u32) {
         self.0.set_snapshots(count);
@@ -55,12 +49,6 @@ impl NativeModelParameters {
     pub fn new(env: Env, model: Object, gpu_layers: u32) -> napi::Result<Self> {
         // SAFETY: the caller has made the object, of that class.
         unsafe { ModelParameters::find(unwrap(env, model)?, gpu_layers) }.map(Self).map_err(napi::Error::from_reason)
-    }
-
-    /// The path of the host's addon.
-    #[napi(getter)]
-    pub fn file(&self) -> String {
-        self.0.file.to_string_lossy().into()
     }
 
     #[napi]

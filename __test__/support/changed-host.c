@@ -49,12 +49,19 @@ static void *backend_function(void *backend, const char *name) {
     return moved_method;
 }
 
+// "no-snapshots": the field that foretoken sets has no effect on them.
+static uint32_t no_snapshots(void *context) {
+    return 0;
+}
+
 void *dlsym(void *library, const char *name) {
     static const struct { const char *change, *name; void *stand_in; } CHANGES[] = {
         {"longer-parameters", "llama_context_default_params", longer_parameters},
         {"wrong-context", "llama_get_model", wrong_context},
         {"wrong-logits", "llama_get_logits_ith", wrong_logits},
         {"moved-method", "ggml_backend_reg_get_proc_address", backend_function},
+        {"renamed-tap", "_Z26llama_set_embeddings_nextnP13llama_contextbb", 0},
+        {"no-snapshots", "llama_n_rs_seq", no_snapshots},
         {"missing-function", "llama_n_seq_max", 0},
     };
     if (!real_lookup) real_lookup = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");

@@ -5,14 +5,21 @@
 import {AdaptiveTokenPredictor, createSpeculativeSequence} from "foretoken";
 import {KNOWN_HOSTS} from "../../dist/host/proof/known.js";
 import {noise, take, trace} from "./generate.js";
-import {modelOf, tiny} from "./models.js";
+import {aroundBatches, modelOf, tiny} from "./models.js";
 
 if (process.argv.includes("unknown")) KNOWN_HOSTS.clear();
 const warnings = [];
 process.on("warning", ({name, message}) => name === "ForetokenWarning" && warnings.push(message));
 
 const model = await modelOf(tiny("llama"));
-const open = () => model.createContext({contextSize: 256});
+// On this clock all batches cost alike, so drafts pay on the host's kernels too.
+let now = 0;
+performance.now = () => now;
+async function open() {
+  const context = await model.createContext({contextSize: 256});
+  aroundBatches(context, (_, decode) => ((now += 20), decode()));
+  return context;
+}
 const answer = (sequence) => take(sequence.evaluate(noise(9), {yieldEogToken: true}), 24);
 const plain = await answer((await open()).getSequence());
 let stats, preloaded;

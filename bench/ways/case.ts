@@ -5,7 +5,7 @@ export interface Files {
   draft: string;
   /** A target for which the draft is too large to pay. */
   medium: string;
-  /** Random weights, with a recurrent state of real size. */
+  /** Hollow, with the cost and the recurrent state of a 2B Qwen3.5, and an MTP head. */
   hybrid: string;
   /** Tiny, with 151,936 tokens. */
   wide: string;

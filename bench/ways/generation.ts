@@ -9,6 +9,7 @@ import {
   type LlamaContextSequence,
 } from "node-llama-cpp";
 import {Stopwatch} from "../../lib/bench/measure.js";
+import {createPreparedContext} from "../../lib/speculation/room.js";
 import type {Case, Timing, Workshop} from "./case.js";
 import {ledger} from "./texts.js";
 
@@ -115,9 +116,9 @@ function cases(
   return sizes.map((size) => ({
     name: `${name}, ${size}`,
     async run(workshop, withForetoken) {
-      const context = await (
-        await workshop.model(workshop.files[file])
-      ).createContext({contextSize: use === longPrompt ? 4608 : 2048});
+      const model = await workshop.model(workshop.files[file]);
+      const options = {contextSize: use === longPrompt ? 4608 : 2048};
+      const context = await (withForetoken ? createPreparedContext(model, {}, options) : model.createContext(options));
       const sequence = withForetoken ? await open(context, workshop) : context.getSequence();
       const timing = {ms: 0, laterMs: 0, tokens: 0} satisfies Timing;
       const request: Requester = async (make) => {
@@ -148,5 +149,12 @@ export const GENERATION = [
   ...cases("4,000-token prompt", longPrompt, {sizes: ["large"]}),
   ...cases("drop-in class", chat(), {open: dropIn}),
   ...cases("createTokenPredictor", chat(), {open: fromSpec}),
-  ...cases("hybrid target", evaluate, {file: "hybrid", open: (context) => createSpeculativeSequence(context)}),
+  ...cases("hybrid target", evaluate, {
+    file: "hybrid",
+    open: (context) => createSpeculativeSequence(context, {draftHead: false}),
+  }),
+  ...cases("hybrid target with its MTP head", evaluate, {
+    file: "hybrid",
+    open: (context) => createSpeculativeSequence(context),
+  }),
 ];

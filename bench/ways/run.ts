@@ -36,7 +36,7 @@ export async function timeAll(files: Files, names: string[]): Promise<void> {
 
 /** Pages the weights in, which would otherwise count against the first case. */
 async function warm(path: string): Promise<LlamaModel> {
-  const model = await loadTarget(path, {});
+  const model = await loadTarget(path, {}, true);
   const context = await model.createContext({contextSize: 256});
   await context.getSequence().evaluateWithoutGeneratingNewTokens(model.tokenize("Hello"));
   await context.dispose();

@@ -26,7 +26,6 @@ export function runningServerArm(address: string): Arm {
   url.pathname = url.pathname.replace(/(\/completion)?\/?$/, "/completion");
   return {
     label: `Server at ${url.host}`,
-    needsDraft: false,
     run: (setup, _prompt, plain) => complete(url.href, process.env.LLAMA_API_KEY, setup, plain?.promptTokens ?? []),
   };
 }
@@ -35,14 +34,13 @@ export function runningServerArm(address: string): Arm {
 export function llamaServerArm(binary: string, targetPath: string, extra: string[]): Arm {
   return {
     label: `llama-server ${extra.join(" ")}`.trim(),
-    needsDraft: false,
     async run(setup, _prompt, plain) {
       const {llama, gpuLayers} = setup.model;
       const [port, key] = [await freePort(), randomUUID()];
       const parameters = [
         ["--model", targetPath, "--ctx-size", setup.contextSize, "--parallel", 1, "--gpu-layers", gpuLayers],
         ["--threads", llama.maxThreads || llama.cpuMathCores, "--host", "127.0.0.1", "--port", port],
-        setup.draftPath !== undefined && extra.some((word) => word.includes("draft"))
+        setup.draftPath !== undefined && setup.draftPath !== targetPath && extra.some((word) => word.includes("draft"))
           ? ["--model-draft", setup.draftPath]
           : [],
         extra,

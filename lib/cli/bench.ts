@@ -2,6 +2,7 @@ import {access, constants, writeFile} from "node:fs/promises";
 import {cpus} from "node:os";
 import {basename, dirname, resolve} from "node:path";
 import {parseArgs} from "node:util";
+import type {LlamaModel} from "node-llama-cpp";
 import {type Arm, ARMS} from "../bench/arms.js";
 import {chart} from "../bench/chart.js";
 import {compare, type Sample} from "../bench/compare.js";
@@ -10,13 +11,17 @@ import {promptTokensOf} from "../bench/measure.js";
 import {BUILT_IN_PROMPTS, readPrompts} from "../bench/prompts.js";
 import {summarize} from "../bench/summary.js";
 import {figure, table} from "../bench/table.js";
+import {builtInHead} from "../head/head.js";
 import {openDraftMemory} from "../index.js";
 import {MODEL_HELP, MODEL_OPTIONS, modelArguments, MODELS_NOTE, numeric} from "./arguments.js";
 import {checkDraft, loadTarget, locate} from "./models.js";
 import {oneLine, printable, withProgress} from "./terminal.js";
 
 const OPTIONAL_ARMS = new Map(Object.entries(ARMS).filter(([name]) => name !== "plain" && name !== "memory"));
-const SERVER_DEFAULTS = {withDraft: "--spec-type ngram-simple,draft-simple", without: "--spec-type ngram-simple"};
+/** llama-server's names for each kind of draft. */
+const SERVER_TYPES = {model: "simple", mtp: "mtp", assistant: "mtp", eagle3: "eagle3", dflash: "dflash"};
+type DraftKind = keyof typeof SERVER_TYPES;
+const serverDefaults = (kind?: DraftKind) => `--spec-type ngram-simple${kind ? `,draft-${SERVER_TYPES[kind]}` : ""}`;
 
 export const help = `Usage: foretoken bench <target> [draft] [options]
 
@@ -37,7 +42,7 @@ ${MODELS_NOTE}
                       /completion; repeat for more. Its key: LLAMA_API_KEY
   --llama-server FILE Also time this llama-server binary, on loopback
   --server-args=ARGS  Its speculative settings; repeat for more arms (default:
-                      "${SERVER_DEFAULTS.withDraft}")
+                      "${serverDefaults("model")}")
   --json              Print JSON in place of the table
   --svg FILE          Also write a chart
 ${MODEL_HELP}`;
@@ -69,9 +74,7 @@ export async function run(args: string[]): Promise<void> {
     temperature,
     seed: temperature ? 1 : undefined,
   };
-  const arms = chooseArms(values.arms, draft !== undefined);
-  if (values.memory !== undefined) arms.push(ARMS.memory);
-  arms.push(...(values.server ?? []).map(runningServerArm));
+  const [named, servers] = [armsNamed(values.arms), (values.server ?? []).map(runningServerArm)];
   const prompts = await readPrompts(values.prompts ?? BUILT_IN_PROMPTS);
   if (values.svg !== undefined)
     await checkAccess(
@@ -84,16 +87,9 @@ export async function run(args: string[]): Promise<void> {
   const draftPath = draft === undefined ? undefined : await locate(draft);
   const server = values["llama-server"];
   if (server === undefined && values["server-args"]) throw new Error("--server-args needs --llama-server.");
-  if (server !== undefined) {
+  if (server !== undefined)
     await checkAccess(server, constants.X_OK, `${server} is not a program. Give the path of a llama-server binary.`);
-    const settings = values["server-args"] ?? [
-      draftPath === undefined ? SERVER_DEFAULTS.without : SERVER_DEFAULTS.withDraft,
-    ];
-    arms.push(
-      ...settings.map((words) => llamaServerArm(resolve(server), targetPath, words.split(" ").filter(Boolean))),
-    );
-  }
-  const model = await loadTarget(targetPath, values);
+  const model = await loadTarget(targetPath, values, draftPath === undefined || draftPath === targetPath);
   for (const prompt of prompts) {
     const {length} = promptTokensOf(model, prompt);
     if (length >= contextSize)
@@ -101,7 +97,10 @@ export async function run(args: string[]): Promise<void> {
         `The prompt at ${prompt.id} has ${length} tokens, but the context holds ${contextSize}. Raise --context-size.`,
       );
   }
-  if (draftPath !== undefined) await checkDraft(draftPath, model);
+  const kind = await kindOfDraft(draftPath, model);
+  const arms = [...chooseArms(named, kind), ...(values.memory === undefined ? [] : [ARMS.memory]), ...servers];
+  for (const words of server === undefined ? [] : (values["server-args"] ?? [serverDefaults(kind)]))
+    arms.push(llamaServerArm(resolve(server ?? ""), targetPath, words.split(" ").filter(Boolean)));
   const memory = values.memory === undefined ? undefined : await openDraftMemory({path: values.memory});
 
   const samples: Sample[] = [];
@@ -133,17 +132,30 @@ export async function run(args: string[]): Promise<void> {
   if (values.svg !== undefined) await writeFile(values.svg, chart(summary, caption));
 }
 
-function chooseArms(list: string | undefined, hasDraft: boolean): Arm[] {
-  if (list === undefined) return [...OPTIONAL_ARMS.values()].filter((arm) => hasDraft || !arm.needsDraft);
-  const names = new Set(list.split(",").map((name) => name.trim()));
-  names.delete("plain");
-  return [...names].map((name) => {
-    const arm = OPTIONAL_ARMS.get(name);
-    if (!arm)
+function armsNamed(list: string | undefined): [string, Arm][] | undefined {
+  const names = list === undefined ? undefined : new Set(list.split(",").map((name) => name.trim()));
+  names?.delete("plain");
+  return (
+    names &&
+    [...names].map((name) => {
+      const arm = OPTIONAL_ARMS.get(name);
+      if (arm) return [name, arm];
       throw new Error(`There is no arm ${JSON.stringify(name)}. Choose from ${[...OPTIONAL_ARMS.keys()].join(", ")}.`);
-    if (arm.needsDraft && !hasDraft) throw new Error(`The arm ${name} needs a draft model. Name one after the target.`);
-    return arm;
-  });
+    })
+  );
+}
+
+async function kindOfDraft(draftPath: string | undefined, model: LlamaModel): Promise<DraftKind | undefined> {
+  if (draftPath === undefined) return builtInHead(model)?.name;
+  return (await checkDraft(draftPath, model)).head ?? "model";
+}
+
+function chooseArms(named: [string, Arm][] | undefined, kind: DraftKind | undefined): Arm[] {
+  const canRun = ({needs}: Arm) => !needs || (needs === "a draft model" ? kind === "model" : kind !== undefined);
+  const [name, unfit] = named?.find(([, arm]) => !canRun(arm)) ?? [];
+  if (unfit) throw new Error(`The arm ${name} needs ${unfit.needs}. Name one after the target.`);
+  const arms = (named ?? [...OPTIONAL_ARMS]).map(([, arm]) => arm).filter(canRun);
+  return arms.map((arm) => (arm === ARMS.foretoken && kind !== "model" ? {...arm, label: "foretoken, head"} : arm));
 }
 
 function checkAccess(path: string, mode: number, message: string): Promise<void> {

@@ -4,9 +4,10 @@ import {parseArgs} from "node:util";
 import {LlamaChatSession} from "node-llama-cpp";
 import {figure} from "../bench/table.js";
 import {createSpeculativeSequence, type DraftSource, openDraftMemory, type SpeculativeSequence} from "../index.js";
+import {createPreparedContext} from "../speculation/room.js";
 import {MODEL_HELP, MODEL_OPTIONS, modelArguments, MODELS_NOTE, numeric} from "./arguments.js";
 import {loadTarget, locate} from "./models.js";
-import {colors, printable, withProgress} from "./terminal.js";
+import {colors, oneLine, printable, withProgress} from "./terminal.js";
 
 const INTERRUPTED = 130;
 const paintFor = (source: DraftSource | "target") =>
@@ -41,7 +42,8 @@ export async function run(args: string[]): Promise<void> {
   const targetPath = await locate(target);
   const draftModelPath = draft === undefined ? undefined : await locate(draft);
   const memory = values.memory === undefined ? undefined : await openDraftMemory({path: values.memory});
-  const context = await (await loadTarget(targetPath, values)).createContext({contextSize});
+  const model = await loadTarget(targetPath, values, draftModelPath === undefined || draftModelPath === targetPath);
+  const context = await createPreparedContext(model, {draftModelPath}, {contextSize});
   const contextSequence = await (draftModelPath === undefined
     ? createSpeculativeSequence(context, {memory})
     : withProgress(`Loading ${basename(draftModelPath)}`, (onLoadProgress) =>
@@ -66,9 +68,11 @@ export async function run(args: string[]): Promise<void> {
   lines.on("SIGINT", interrupt).on("close", () => (isClosed = true));
   process.removeAllListeners("SIGINT").on("SIGINT", interrupt);
 
+  const {head, backend, headReason} = contextSequence.tokenPredictor.stats;
+  if (backend === undefined && headReason !== undefined) console.error(oneLine(headReason));
   if (colors.isColorSupported)
     console.error(
-      `Tokens from: ${draft ? `${paintFor("model")("draft model")}, ` : ""}${paintFor("retrieval")("known text")}, target`,
+      `Tokens from: ${backend ? `${paintFor("model")(head ? "head" : "draft model")}, ` : ""}${paintFor("retrieval")("known text")}, target`,
     );
   invite();
   for await (const line of lines) {

@@ -1,12 +1,14 @@
 import {basename} from "node:path";
 import {parseArgs} from "node:util";
 import {type Arm, ARMS} from "../bench/arms.js";
-import {type Setup, tokensPerSecond} from "../bench/measure.js";
+import {promptTokensOf, type Setup, tokensPerSecond} from "../bench/measure.js";
 import {geometricMean} from "../bench/summary.js";
 import {figure} from "../bench/table.js";
 import {messageOf} from "../errors.js";
+import {hasMtpLayers} from "../head/file.js";
 import {forgetCosts} from "../host/costs.js";
-import {advice} from "./advice.js";
+import {isRecurrent} from "../host/device.js";
+import {advice, OWN_HEAD} from "./advice.js";
 import {MODEL_HELP, MODEL_OPTIONS, MODELS_NOTE} from "./arguments.js";
 import {checkDraft, loadTarget, locate} from "./models.js";
 import {oneLine, printable, withProgress} from "./terminal.js";
@@ -14,6 +16,7 @@ import {oneLine, printable, withProgress} from "./terminal.js";
 const PROMPTS = ["Explain how a bicycle's gears work.", "Write a Python function that counts the words in a file."];
 /** For each answer. With three arms and two prompts, it leaves a quarter of the minute for loading. */
 const TIME_LIMIT_MS = 7500;
+const MOST_TOKENS = 64;
 
 const FITS = {
   same: "has the same vocabulary",
@@ -21,11 +24,13 @@ const FITS = {
   text: "has another tokenizer, so its drafts are translated through their text",
 };
 
-export const help = `Usage: foretoken check <target> <draft>... [options]
+const HEADS = {mtp: "an MTP head", assistant: "a Gemma assistant", eagle3: "an EAGLE-3 head", dflash: "a DFlash head"};
 
-Says how each draft model's tokens fit the target's, ranks the draft models by
-their speed on this machine, and prints the code to use. With one draft model it
-takes about a minute.
+export const help = `Usage: foretoken check <target> [draft...] [options]
+
+Says how each draft model or head fits the target, ranks them by their speed on
+this machine, and prints the code to use. A head in the target's own file is
+among them. With one it takes about a minute.
 ${MODELS_NOTE}
 
 ${MODEL_HELP}`;
@@ -39,24 +44,25 @@ interface Entrant {
 
 export async function run(args: string[]): Promise<void> {
   const {values, positionals} = parseArgs({args, options: MODEL_OPTIONS, allowPositionals: true});
-  if (positionals.length < 2)
-    throw new Error("check takes a target model and a draft model or several. See foretoken check --help.");
+  if (positionals.length === 0)
+    throw new Error("check takes a target model, and any draft models. See foretoken check --help.");
   const paths: string[] = [];
   for (const model of positionals) paths.push(await locate(model));
   const [targetPath = "", ...draftPaths] = paths;
-  const model = await loadTarget(targetPath, values);
+  const model = await loadTarget(targetPath, values, true);
   await forgetCosts(model);
 
   const drafts: (Entrant & {draftPath: string})[] = [];
-  for (const draftPath of new Set(draftPaths)) {
-    const name = draftPaths.some((other) => other !== draftPath && basename(other) === basename(draftPath))
-      ? draftPath
-      : basename(draftPath);
+  const hasHead = hasMtpLayers(model.fileInfo);
+  for (const draftPath of new Set([...(hasHead ? [targetPath] : []), ...draftPaths])) {
+    const isAmbiguous = draftPaths.some((other) => other !== draftPath && basename(other) === basename(draftPath));
+    const name = hasHead && draftPath === targetPath ? OWN_HEAD : isAmbiguous ? draftPath : basename(draftPath);
     try {
-      console.log(oneLine(`Compatible: ${name} ${FITS[(await checkDraft(draftPath, model)) ?? "same"]}.`));
+      const {head, vocabulary = "same"} = await checkDraft(draftPath, model);
+      console.log(oneLine(`Compatible: ${name} ${head ? `is ${HEADS[head]} that fits` : FITS[vocabulary]}.`));
       drafts.push({name, arm: ARMS.foretoken, draftPath, speeds: []});
     } catch (error) {
-      if (draftPaths.length === 1) throw error;
+      if (draftPaths.length === 1 && draftPath === draftPaths[0]) throw error;
       console.log(oneLine(`Left out: ${name}. ${messageOf(error)}`));
     }
   }
@@ -64,7 +70,8 @@ export async function run(args: string[]): Promise<void> {
   const plain: Entrant = {name: "Plain decoding", arm: ARMS.plain, speeds: []};
   const withoutModel: Entrant = {name: "No draft model", arm: ARMS.retrieval, speeds: []};
   const entrants = [...drafts, withoutModel, plain];
-  const setup = {model, contextSize: 512, promptOptions: {maxTokens: 64}, timeLimitMs: TIME_LIMIT_MS};
+  const contextSize = Math.max(512, ...PROMPTS.map((text) => promptTokensOf(model, {text}).length + 2 * MOST_TOKENS));
+  const setup = {model, contextSize, promptOptions: {maxTokens: MOST_TOKENS}, timeLimitMs: TIME_LIMIT_MS};
   const isTimed = await withProgress("Timing", (report) => time(setup, entrants, report));
   const ranked = entrants.toSorted((a, b) => speed(b) - speed(a));
   const width = Math.max(...entrants.map(({name}) => name.length));
@@ -73,7 +80,7 @@ export async function run(args: string[]): Promise<void> {
   const ranking = isTimed ? `${ranked.map(line).join("\n")}\n\n` : "";
   const speeds = {plain: speed(plain), withoutModel: speed(withoutModel)};
   const best = drafts.map((draft) => ({...draft, speed: speed(draft)})).toSorted((a, b) => b.speed - a.speed)[0];
-  console.log(printable(`\n${ranking}${advice(isTimed ? {...speeds, best} : undefined)}`));
+  console.log(printable(`\n${ranking}${advice(isTimed ? {...speeds, best} : undefined, isRecurrent(model))}`));
 }
 
 function speed({speeds}: Entrant): number {

@@ -6,7 +6,7 @@ import {oneLine} from "./terminal.js";
 const HELP = `Usage: foretoken <command> [options]
 
   chat <target> [draft]      Chat, with each token coloured by its source
-  check <target> <draft>...  See whether draft models fit, and which pays most
+  check <target> [draft...]  See whether draft models fit, and which pays most
   bench <target> [draft]     Compare plain decoding and all predictors
 
   foretoken <command> --help shows a command's options.

@@ -1,6 +1,5 @@
 import type {Llama} from "node-llama-cpp";
 import type {ModelInfo, NativeDraftContext, NativeEngine, NativeModel} from "../../index.js";
-import type {HeadName} from "../head/file.js";
 import {threadLimit} from "../host/threads.js";
 import type {Lender} from "./lender.js";
 import {listenerFor} from "./listener.js";
@@ -35,7 +34,6 @@ export class Backend {
     readonly info: ModelInfo,
     readonly device: string,
     readonly lender?: Lender,
-    readonly head?: HeadName,
   ) {}
 
   get name(): "native" | "host" {

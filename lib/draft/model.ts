@@ -1,6 +1,8 @@
 import type {LlamaContextSequence, SequenceEvaluateOptions, Token} from "node-llama-cpp";
 import type {NativeEngine, NativeModel, NativeSequence, Question, Responder, Response} from "../../index.js";
 import {messageOf} from "../errors.js";
+import type {HeadName} from "../head/file.js";
+import {Head} from "../head/head.js";
 import type {DraftToTime} from "../host/costs.js";
 import {GrammarCursor} from "../host/grammar.js";
 import {laneOf} from "../host/internals/sequence.js";
@@ -42,13 +44,17 @@ export class DraftModel {
     return this.sequence.disposed || this.attached?.backend.isDisposed === true;
   }
 
+  get head(): HeadName | undefined {
+    return this.sequence instanceof Head && !this.sequence.disposed ? this.sequence.name : undefined;
+  }
+
   get toTime(): DraftToTime | undefined {
     if (!this.attached) return undefined;
     const {backend, model, slot = 0} = this.attached;
     const time = () => model.survey(slot);
     const {placement, batchSize, capacity} = backend.info;
     return {
-      key: [backend.name, backend.device, backend.head, placement, Math.min(128, batchSize, capacity)],
+      key: [backend.name, backend.device, this.head, placement, Math.min(128, batchSize, capacity)],
       time: () => backend.lender?.during(time) ?? time(),
     };
   }
@@ -64,7 +70,7 @@ export class DraftModel {
       model = await backend.modelIn(engine, target.model.llama);
       if (backend.lender && isHostSequence(this.sequence))
         backend.lender.add(this.sequence, (slot = laneOf(this.sequence)));
-      if (backend.head) slot = laneOf(target);
+      if (this.head) slot = laneOf(target);
       if (this.#target !== target) return;
       this.attached = {backend, model, slot};
       this.#lease = backend.lender && ContextKernels.of(backend.lender.context).join("either");

@@ -17,9 +17,13 @@ export interface HeadContext extends BareContext {
   head: NativeHead;
 }
 
+/** A head's cache has room for a draft beyond the target's last position. llama.cpp counts in steps of 256. */
+const cacheSize = (contextSize: number) => Math.min(LONGEST_CACHE, contextSize + 256);
+
 /** About what the context takes: its cache, and its logits on the device and off it. */
-export function contextBytes({cacheBytesPerToken, vocabularySize}: HeadSizes, sequences: number): number {
-  return sequences * LONGEST_CACHE * cacheBytesPerToken + 2 * 4 * vocabularySize * Math.max(BATCH_SIZE, sequences);
+export function contextBytes(sizes: HeadSizes, sequences: number, contextSize: number): number {
+  const logits = 2 * 4 * sizes.vocabularySize * Math.max(BATCH_SIZE, sequences);
+  return sequences * cacheSize(contextSize) * sizes.cacheBytesPerToken + logits;
 }
 
 /** Resolves to nothing if llama.cpp refuses it, and rejects if the host lacks something. The target must be alive. */
@@ -31,8 +35,8 @@ export async function createHeadContext(
 ): Promise<HeadContext | undefined> {
   const {door, vocabularySize, ...options} = target;
   const [slots, batchSize] = [options.sequences, Math.max(BATCH_SIZE, options.sequences)];
-  // An assistant shares the target's cache. Any other has room for a draft beyond the target's last position.
-  const size = Math.min(LONGEST_CACHE, options.contextSize / slots + 256);
+  const size = cacheSize(Math.floor(options.contextSize / slots));
+  // An assistant shares the target's cache.
   const own = kind.name === "assistant" ? {} : {contextSize: size * slots, swaFullCache: true};
   const context = await createBareContext(llama, model, {...options, ...own, batchSize}, (parameters) => {
     if (kind.name === "mtp" || kind.name === "assistant") parameters.setMtp();

@@ -18,7 +18,7 @@ import {threadsOf} from "../host/threads.js";
 import {vocabularySize} from "../host/vocabulary.js";
 import {unlessAborted} from "../promises.js";
 import {contextBytes, createHeadContext, type HeadContext} from "./context.js";
-import {fit, type HeadFile, headIn, headOf, sizesOf} from "./file.js";
+import {fit, type HeadFile, headIn, type HeadName, headOf, sizesOf} from "./file.js";
 import {NoHeadError, tryHead} from "./trial.js";
 
 /** More than any context and draft have, so that the engine never shifts a head's text away from the target's. */
@@ -49,9 +49,14 @@ function placeOf(file: HeadFile, model: LlamaModel) {
 }
 
 /** About what the head will add to a context of this model. */
-export async function bytesOfHead(file: HeadFile, model: LlamaModel, sequences: number): Promise<Bytes> {
+export async function bytesOfHead(
+  file: HeadFile,
+  model: LlamaModel,
+  sequences: number,
+  contextSize = Infinity,
+): Promise<Bytes> {
   const sizes = await sizesOf(file);
-  const bytes = contextBytes(sizes, sequences) + (file.isInsideModel ? 0 : sizes.weightBytes);
+  const bytes = contextBytes(sizes, sequences, contextSize) + (file.isInsideModel ? 0 : sizes.weightBytes);
   return placeOf(file, model).device === "cpu" ? {gpuVram: 0, cpuRam: bytes} : {gpuVram: bytes, cpuRam: 0};
 }
 
@@ -76,7 +81,10 @@ export class Head {
   #backend!: Backend;
   #disposal: Promise<void> | undefined;
 
-  private constructor(target: LlamaContext) {
+  private constructor(
+    target: LlamaContext,
+    readonly name: HeadName,
+  ) {
     this.#target = target;
   }
 
@@ -87,7 +95,7 @@ export class Head {
       const reason = `A head has to run in node-llama-cpp, which foretoken cannot reach into. ${Door.of(target).reason}`;
       throw target.disposed ? disposedError("context") : new NoHeadError(reason);
     });
-    const head = new Head(target);
+    const head = new Head(target, file.name);
     try {
       head.#undo.push(keepAlive(target));
       await inLoadingTurn(model, () => head.#load(file, signal));
@@ -122,7 +130,7 @@ export class Head {
   async #load(file: HeadFile, signal: AbortSignal | undefined): Promise<void> {
     const [target, {model}] = [this.#target, this.#target];
     const [{llama}, {isLoaded, isMappedOnly, device}] = [model, placeOf(file, model)];
-    const needed = await bytesOfHead(file, model, target.totalSequences);
+    const needed = await bytesOfHead(file, model, target.totalSequences, target.contextSize);
     const lack = new NoHeadError(
       `The head needs about ${megabytes(needed)} that are not free. Give the context a smaller contextSize, or call enableSpeculation on the model before createContext, which keeps room for it.`,
     );
@@ -185,7 +193,7 @@ export class Head {
       head: {longestBacklog: head.longestBacklog, guessesAtOnce: file.name === "dflash", layerShare},
     };
     const context = head.takeContext();
-    this.#backend = new Backend(context, info, device, new Lender(target, context, true, inTurn), file.name);
+    this.#backend = new Backend(context, info, device, new Lender(target, context, true, inTurn));
     this.#undo.push(() => this.#backend.dispose());
 
     await inTurn(() => context.warmUp());

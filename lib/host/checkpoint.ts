@@ -16,11 +16,11 @@ const onDevice = new WeakMap<LlamaContext, Map<number, NativeCheckpoint | undefi
 
 const stateSizes = new WeakMap<LlamaModel, Promise<Bytes>>();
 
-/** A little more than one sequence's recurrent state: what a second sequence adds to the host's estimate of a tiny context. */
+/** About one sequence's recurrent state: what it adds to the host's estimate to split a tiny context in two. */
 export function stateBytesOf(model: LlamaModel): Promise<Bytes> {
   const estimate = (sequences: number) =>
     model.fileInsights.estimateContextResourceRequirementsV2({
-      contextSize: 256,
+      contextSize: 512 / sequences,
       batchSize: 8,
       modelGpuLayers: model.gpuLayers,
       sequences,

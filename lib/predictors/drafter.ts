@@ -90,7 +90,7 @@ export class Drafter {
       tally.emptyRounds >= EMPTY_ROUNDS_WHEN_OFF ? "No draft is likely enough to pay for its time." : undefined;
     return {
       ...this.arithmetic,
-      ...statusOf(this.target?.tokenPredictor && this.target.context, model?.attached?.backend.head),
+      ...statusOf(this.target?.tokenPredictor && this.target.context, model?.head),
       doorReason: this.target?.tokenPredictor && Door.of(this.target.context).reason,
       loop: this.loop,
       fallbackReason: this.#link?.fallbackReason,

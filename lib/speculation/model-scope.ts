@@ -3,7 +3,6 @@
 import type {Llama, LlamaContext, LlamaModel} from "node-llama-cpp";
 import {messageOf} from "../errors.js";
 import {loadWithHead} from "../head/built-in.js";
-import {builtInHead, headFor} from "../head/head.js";
 import {isEmbeddingOptions} from "../host/internals/context.js";
 import {replaceMembers} from "../host/internals/replace.js";
 import {hostArithmetic} from "../host/kernels.js";
@@ -88,14 +87,7 @@ export class ModelScope extends OwnerScope<LlamaContext> {
   static async open(model: LlamaModel, options: InheritedOptions, lineage: Lineage): Promise<ModelScope> {
     const scope = new ModelScope(model);
     try {
-      const {draftModelPath, draftHead} = options;
-      const head =
-        draftModelPath === undefined
-          ? draftHead === false
-            ? undefined
-            : builtInHead(model)
-          : await headFor(model, draftModelPath);
-      scope.atClose(await prepareContexts(model, {head, draftModelPath}));
+      scope.atClose(await prepareContexts(model, options));
     } catch (error) {
       scope.close();
       throw error;

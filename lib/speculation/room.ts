@@ -1,16 +1,28 @@
 // What an enabled model does about each context before that is created: it asks for snapshots, and keeps room on the GPU
 // for all that drafting will need. None of that may make a context fail, or change a size that was asked for.
 
-import {GgufInsights, type LlamaModel, readGgufFileInfo} from "node-llama-cpp";
+import {
+  GgufInsights,
+  type LlamaContext,
+  type LlamaContextOptions,
+  type LlamaModel,
+  readGgufFileInfo,
+} from "node-llama-cpp";
 import type {NativeContextParameters} from "../../index.js";
 import {LONGEST_SHARED_CONTEXT} from "../draft/draft-sequence.js";
 import {messageOf} from "../errors.js";
-import {type HeadFile, sizesOf} from "../head/file.js";
-import {builtInHead, bytesOfHead} from "../head/head.js";
+import {sizesOf} from "../head/file.js";
+import {builtInHead, bytesOfHead, headFor} from "../head/head.js";
 import {stateBytesOf} from "../host/checkpoint.js";
 import {deviceOf, isRecurrent} from "../host/device.js";
 import {type Bytes, hasRoomFor, megabytes} from "../host/internals/memory.js";
-import {type AroundInit, type ContextOptions, nativeModelOf, watchNatives} from "../host/internals/natives.js";
+import {
+  type AroundInit,
+  type ContextOptions,
+  hostFileOf,
+  nativeModelOf,
+  watchNatives,
+} from "../host/internals/natives.js";
 import {replaceMembers} from "../host/internals/replace.js";
 import {notesOn} from "../host/notes.js";
 import {rollbackVerdictOn} from "../host/proof/verdict.js";
@@ -22,14 +34,25 @@ const SNAPSHOTS = 3;
 const LEAST_BATCH = SNAPSHOTS + 2;
 /** An automatic size keeps at least this share. If that leaves too little room, it is not cut at all. */
 const LEAST_KEPT = 0.5;
+const SIZE_STEP = 256;
 
 type Resolver = LlamaModel["fileInsights"]["configurationResolver"];
 type Resolve = Resolver["resolveContextContextSize"];
 
-/** What its contexts will draft with. */
+/** What a model's contexts will draft with. The path is that of a file on this machine. */
 export interface Drafting {
-  head?: HeadFile | undefined;
   draftModelPath?: string | undefined;
+  draftHead?: boolean | undefined;
+}
+
+/** Creates one context as an enabled model would, but leaves its sequences plain. */
+export async function createPreparedContext(
+  model: LlamaModel,
+  drafting: Drafting,
+  options: LlamaContextOptions,
+): Promise<LlamaContext> {
+  const stop = await prepareContexts(model, drafting);
+  return model.createContext(options).finally(stop);
 }
 
 /** Holds until the result is called. */
@@ -65,8 +88,11 @@ export async function prepareContexts(model: LlamaModel, drafting: Drafting): Pr
     cut = 0;
     if (typeof size === "number" || options.isEmbeddingContext) return full;
     const room = await vramFor(model, drafting, state, options.sequences ?? 1).catch(() => 0);
-    const smaller = room > 0 ? await withMore(-room).catch(() => full) : full;
-    if (smaller >= full || smaller < LEAST_KEPT * full) return full;
+    const fitting = room > 0 ? await withMore(-room).catch(() => full) : full;
+    // The host would round it up, into the room.
+    const smaller = fitting - (fitting % SIZE_STEP);
+    const least = typeof size === "object" ? (size?.min ?? 0) : 0;
+    if (fitting >= full || smaller < Math.max(least, LEAST_KEPT * full)) return full;
     log(
       "warn",
       `The context holds ${smaller} tokens in place of ${full}, to leave room on the GPU for drafting. Give it a contextSize to choose for yourself.`,
@@ -80,12 +106,14 @@ export async function prepareContexts(model: LlamaModel, drafting: Drafting): Pr
 
 async function vramFor(
   model: LlamaModel,
-  {head, draftModelPath}: Drafting,
+  {draftModelPath, draftHead}: Drafting,
   state: Bytes | undefined,
   sequences: number,
 ): Promise<number> {
   // One more state is the checkpoint.
   const states = (SNAPSHOTS + 1) * sequences * (state?.gpuVram ?? 0);
+  const builtIn = draftHead === false ? undefined : builtInHead(model);
+  const head = draftModelPath === undefined ? builtIn : await headFor(model, draftModelPath);
   if (head) return states + (await bytesOfHead(head, model, sequences)).gpuVram;
   if (draftModelPath === undefined) return states;
   const draft = await GgufInsights.from(
@@ -114,7 +142,7 @@ function withSnapshots(
   return async (init, find) => {
     try {
       const parameters = find();
-      const refusal = await rollbackVerdictOn(llama, parameters.file);
+      const refusal = await rollbackVerdictOn(llama, hostFileOf(llama));
       if (refusal !== undefined) throw new Error(refusal);
       if (batchSize < LEAST_BATCH) throw new Error(`Snapshots need a batchSize of ${LEAST_BATCH} or more.`);
       if (!(await hasRoomFor(llama, needed))) throw new Error(noRoom);

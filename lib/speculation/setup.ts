@@ -10,7 +10,7 @@ import {DraftSequence, sharedDraft} from "../draft/draft-sequence.js";
 import {backendOf, type DraftModelSource, isHostSequence} from "../draft/source.js";
 import {codedError, disposedError, hasCode, inUseError, messageOf} from "../errors.js";
 import type {HeadFile} from "../head/file.js";
-import {builtInHead, type Head, headFor, sharedHead} from "../head/head.js";
+import {builtInHead, Head, headFor, sharedHead} from "../head/head.js";
 import {NoHeadError} from "../head/trial.js";
 import {atEndOf} from "../host/disposal.js";
 import {ClosedDoorError, Door} from "../host/door.js";
@@ -169,7 +169,7 @@ export class Setup {
     const attached = await backend?.modelIn(engine, model.llama);
     this.status = {
       ...arithmetic,
-      ...statusOf(this.#context, backend?.head),
+      ...statusOf(this.#context, draftSequence instanceof Head ? draftSequence.name : undefined),
       doorReason: Door.of(this.#context).reason,
       loop: undefined,
       fallbackReason: undefined,

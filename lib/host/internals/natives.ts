@@ -50,9 +50,9 @@ export interface BareContext {
 
 export const nativeModelOf = (model: LlamaModel): NativeModel => (model as unknown as {_model: NativeModel})._model;
 
-/** The path of the host's addon. Throws the reason if its models are not laid out as foretoken knows them. */
+/** The path of the host's addon. An empty checkpoint is the one object of it that costs nothing to make and to drop. */
 export function hostFileOf(llama: Llama): string {
-  return new native.NativeModelParameters(new (bindingsOf({llama}).AddonModel)("", {gpuLayers: 0}), 0).file;
+  return native.addonFileOf(new (bindingsOf({llama}).AddonContextSequenceCheckpoint)());
 }
 
 /** Loads a file with its MTP layers. Resolves to nothing if llama.cpp refuses it. */

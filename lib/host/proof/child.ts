@@ -2,13 +2,13 @@
 // holds each to what the host's public API gives.
 
 import assert from "node:assert/strict";
-import type {Llama, LlamaContextSequence, Token} from "node-llama-cpp";
+import type {LlamaContextSequence, Token} from "node-llama-cpp";
 import {finish, report} from "../../child/report.js";
 import {messageOf} from "../../errors.js";
 import {findDoor} from "../internals/door.js";
 import {VOCABULARY_SIZE} from "./model.js";
 import type {Progress, Task} from "./prove.js";
-import {onSameHost} from "./same-host.js";
+import {sameHost} from "./same-host.js";
 
 const TEXT = [0, 1, 2, 3, 4] as Token[];
 /** How far a probability may be from the host's, as a share of it. Its cache has 16 bits, and a wrong row is off by far more. */
@@ -20,13 +20,6 @@ delete process.env.FORETOKEN_KERNELS;
 delete process.env.FORETOKEN_PREFETCH;
 
 type Row = Map<Token, number>;
-
-async function open(llama: Llama) {
-  const model = await llama.loadModel({modelPath: task.modelPath, gpuLayers: 0});
-  const context = await model.createContext({contextSize: 64, batchSize: 24, sequences: 2, threads: 2});
-  const door = findDoor(context);
-  return {...door, sequence: context.getSequence(), file: door.native.file};
-}
 
 /** The probabilities after each token of the text, which is evaluated in these batches. */
 async function rowsOf(sequence: LlamaContextSequence, batches: Token[][]): Promise<Row[]> {
@@ -50,7 +43,9 @@ let stage: Progress["stage"] = "starting";
 const begin = (next: Progress["stage"]) => report(JSON.stringify({stage: (stage = next)} satisfies Progress));
 
 try {
-  const {sequence, native, aroundEachBatch} = await onSameHost(task, open);
+  const model = await (await sameHost(task)).loadModel({modelPath: task.modelPath, gpuLayers: 0});
+  const context = await model.createContext({contextSize: 64, batchSize: 24, sequences: 2, threads: 2});
+  const [sequence, {native, aroundEachBatch}] = [context.getSequence(), findDoor(context)];
   const hosts = await rowsOf(sequence, [TEXT]);
 
   await begin("door");

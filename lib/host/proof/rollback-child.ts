@@ -25,7 +25,7 @@ try {
   assert.ok(context, "This node-llama-cpp refuses a context with snapshots.");
   const {object, door} = context;
   door.confirm(VOCABULARY_SIZE);
-  assert.equal(door.snapshots, SNAPSHOTS, "This node-llama-cpp makes no snapshots when it is asked to.");
+  assert.ok(door.snapshots === SNAPSHOTS, "This node-llama-cpp makes no snapshots when it is asked to.");
   const evaluate = async (start: number, ...tokens: number[]) => {
     await evaluateBare(object, [{lane: 0, start, tokens}]);
     return door.topToken(tokens.length - 1) ?? [NaN, NaN];

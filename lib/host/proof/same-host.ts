@@ -12,23 +12,14 @@ export function buildOf({gpu, buildType, cmakeOptions}: Llama, file: string): Ho
   return {gpu, buildType, cmakeOptions, file};
 }
 
-/** Returns what `open` gives for the first build that has the parent's file. */
-export async function onSameHost<T extends {file: string}>(
-  {gpu, cmakeOptions, buildType, file}: HostBuild,
-  open: (llama: Llama) => Promise<T>,
-): Promise<T> {
+export async function sameHost({gpu, cmakeOptions, buildType, file}: HostBuild): Promise<Llama> {
   const loaders: (() => Promise<Llama>)[] = [
     () => getLlama({gpu, cmakeOptions, build: "never", usePrebuiltBinaries: buildType === "prebuilt", maxThreads: 2}),
     ...(buildType === "prebuilt" ? [] : [() => getLlama("lastBuild", {usePrebuiltBinaries: false, maxThreads: 2})]),
   ];
   for (const load of loaders) {
     const llama = await load().catch(() => undefined);
-    const opened = llama && (await open(llama));
-    if (opened?.file === file) return opened;
+    if (llama && hostFileOf(llama) === file) return llama;
   }
   throw new Error("it could not load the same build of node-llama-cpp");
-}
-
-export async function sameHost(build: HostBuild): Promise<Llama> {
-  return (await onSameHost(build, async (llama) => ({llama, file: hostFileOf(llama)}))).llama;
 }

@@ -24,6 +24,15 @@ use crate::abi::{Handle, function};
 
 const UNKNOWN: &str = "This build of node-llama-cpp lays out its contexts in a way that foretoken does not know.";
 
+/// The file of node-llama-cpp's addon.
+///
+/// # Safety
+/// `object` must be one of its native objects.
+pub unsafe fn addon_file_of(object: Handle) -> Result<PathBuf, Reason> {
+    // SAFETY: its first word points to its table of methods, which is in the addon.
+    library::around(unsafe { object.cast::<Handle>().read() }).map(|(file, _)| file)
+}
+
 /// The way to one of node-llama-cpp's contexts.
 pub struct Door {
     /// The file of node-llama-cpp's addon.

@@ -4,8 +4,6 @@
 //! later `init`. These edit them in between. Each field is recognized by its neighbours, and a child process tries the
 //! result before this one depends on it.
 
-use std::path::PathBuf;
-
 use super::layout::{find_context_parameters, find_model_parameters, returned_by, words_of};
 use super::{Expected, UNKNOWN, library};
 use crate::Reason;
@@ -20,8 +18,6 @@ const LOADS_MTP: usize = 5;
 
 /// The `llama_context_params` of an `AddonContext`.
 pub struct ContextParameters {
-    /// The file of node-llama-cpp's addon.
-    pub file: PathBuf,
     words: *mut [usize],
 }
 
@@ -30,7 +26,7 @@ impl ContextParameters {
     /// `addon` must be an `AddonContext` that outlives the result. No `init` of it may be running during any call.
     pub unsafe fn find(addon: Handle, expected: Expected) -> Result<Self, Reason> {
         // SAFETY: its first word points to its table of methods, which is in the addon.
-        let (file, libraries) = library::around(unsafe { addon.cast::<Handle>().read() })?;
+        let (_, libraries) = library::around(unsafe { addon.cast::<Handle>().read() })?;
         let lookup = &|name: &str| library::symbol(libraries, name);
         // SAFETY: these are only addresses, and the second function is the one that gives the defaults.
         let defaults = unsafe {
@@ -40,7 +36,7 @@ impl ContextParameters {
         // SAFETY: the caller vouches for the object.
         let start = find_context_parameters(unsafe { words_of(addon) }, &defaults, &expected).ok_or(UNKNOWN)?;
         let words = std::ptr::slice_from_raw_parts_mut(addon.cast::<usize>().wrapping_add(start), defaults.len());
-        Ok(Self { file, words })
+        Ok(Self { words })
     }
 
     pub fn set_snapshots(&mut self, count: u32) {
@@ -69,8 +65,6 @@ impl ContextParameters {
 
 /// The flags in the `llama_model_params` of an `AddonModel`.
 pub struct ModelParameters {
-    /// The file of node-llama-cpp's addon.
-    pub file: PathBuf,
     flags: *mut [u8; USUAL_FLAGS.len()],
 }
 
@@ -79,14 +73,14 @@ impl ModelParameters {
     /// `addon` must be an `AddonModel` that outlives the result. No `init` of it may be running during any call.
     pub unsafe fn find(addon: Handle, gpu_layers: u32) -> Result<Self, Reason> {
         // SAFETY: its first word points to its table of methods, which is in the addon.
-        let (file, libraries) = library::around(unsafe { addon.cast::<Handle>().read() })?;
+        let (_, libraries) = library::around(unsafe { addon.cast::<Handle>().read() })?;
         let lookup = &|name: &str| library::symbol(libraries, name);
         // SAFETY: it is the function that gives the defaults, and the caller vouches for the object.
         let (defaults, read) =
             unsafe { (returned_by(function(lookup, "llama_model_default_params")?), words_of(addon)) };
         let has_flags = defaults.last().is_some_and(|last| last.to_ne_bytes().starts_with(&USUAL_FLAGS));
         let start = find_model_parameters(read, &defaults, gpu_layers).filter(|_| has_flags).ok_or(UNKNOWN)?;
-        Ok(Self { file, flags: addon.cast::<usize>().wrapping_add(start + defaults.len() - 1).cast() })
+        Ok(Self { flags: addon.cast::<usize>().wrapping_add(start + defaults.len() - 1).cast() })
     }
 
     /// Whether to load the MTP layers too.
