@@ -4,4 +4,4 @@ import {compile} from "./compile.js";
 import {BUILD_TOOLS, requireTools} from "./tools.js";
 
 requireTools(BUILD_TOOLS);
-compile(process.argv.slice(2));
+compile();

@@ -15,13 +15,13 @@ export function useBuildCache(): void {
 }
 
 /** Builds the binding and `dist/`. */
-export function compile(napiOptions: string[] = []): void {
+export function compile(): void {
   useBuildCache();
   // CMake turns Metal on for every Mac. A second Metal backend beside the host's is likely to abort at exit.
   if (process.platform === "darwin") process.env.GGML_METAL = "OFF";
   if (process.platform === "linux" && process.arch === "arm64")
     process.env.CMAKE_PROJECT_INCLUDE = join(root, "scripts", "arm64.cmake");
-  run("npx", ["napi", "build", "--esm", "--platform", "--release", ...napiOptions]);
+  run("npx", ["napi", "build", "--esm", "--platform", "--release"]);
 
   const features = output(process.execPath, [
     "--input-type=module",
