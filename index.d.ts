@@ -139,6 +139,14 @@ export declare class NativeGathering {
   nextPass(): Array<Admitted> | number
 }
 
+export declare class NativeGrammars {
+  /** Takes the door to a context and its `AddonModel`, which must live until this is closed. */
+  constructor(door: NativeDoor, model: object, vocabularySize: number)
+  /** For the child process that proves them: which of these tokens an `AddonGrammarEvaluationState` allows after others. */
+  allowedAfter(state: object, before: Array<number>, tokens: Array<number>): Array<number> | null
+  close(): void
+}
+
 export declare class NativeHead {
   /** The most tokens that it reads to catch up. */
   readonly longestBacklog: number
@@ -182,6 +190,17 @@ export declare class NativeModelParameters {
   forbidRepacking(): void
 }
 
+export declare class NativeSavedState {
+  /** It starts empty. Only behind a confirmed door. */
+  constructor(door: NativeDoor)
+  /** The bytes that saving this sequence would take. */
+  sizeOf(lane: number): number
+  save(lane: number): Promise<boolean>
+  /** If it fails, the sequence is left empty. */
+  restore(lane: number): Promise<boolean>
+  free(): void
+}
+
 /** A predictor's place in an engine. */
 export declare class NativeSequence {
   readonly id: number
@@ -191,6 +210,8 @@ export declare class NativeSequence {
   setModel(model?: NativeModel | undefined | null, slot?: number | undefined | null): void
   setCosts(costs: MeasuredCosts): void
   setSampling(sampling: Sampling): void
+  /** Takes the `AddonGrammarEvaluationState` that binds the next token, if one does. Returns whether it has a copy of it. */
+  setGrammar(grammars: NativeGrammars, state?: object | undefined | null): boolean
   setPriority(priority: number): void
   setPredictedOutput(tokens: Uint32Array): void
   setInput(tokens: Uint32Array): void
@@ -306,6 +327,7 @@ export interface EngineConfig {
   retrieves: boolean
   /** Limits retrieval to matches of this length within the current state. */
   ngramSize?: number
+  sharesPrompts?: boolean
 }
 
 /** The part of what the host hands its sampler that counts at temperature 0, under the host's names. */
@@ -393,6 +415,7 @@ export declare function ownFile(): string
 export type PassDemand =
   | { kind: 'Everything' }
   | { kind: 'Loop'; room: number; usable: number }
+  | { kind: 'Opening'; room: number }
   | { kind: 'HostLoop'; room: number }
   | { kind: 'Prompt'; size: number; unread: number }
 
@@ -403,7 +426,8 @@ export interface PassMember {
 }
 
 export type PassWork =
-  | { kind: 'Prompt'; size: number; longestPart?: number }
+  | { kind: 'Prompt'; size: number; longestPart: number }
+  | { kind: 'Opening'; size: number; room: number }
   | { kind: 'Token'; roomAlone: number; roomShared: number }
 
 export interface PlacementInfo {

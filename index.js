@@ -780,7 +780,7 @@ if (
   }
 }
 
-const { NativeChain, NativeCheckpoint, NativeContextParameters, NativeDoor, NativeDraftContext, NativeEngine, NativeGathering, NativeHead, NativeMemory, NativeModel, NativeModelParameters, NativeSequence, NativeSurvey, NativeVocabulary, Responder, TokenTexts, addonFileOf, buildInfo, cores, draftSources, mayHaveHead, openMemory, ownFile, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
+const { NativeChain, NativeCheckpoint, NativeContextParameters, NativeDoor, NativeDraftContext, NativeEngine, NativeGathering, NativeGrammars, NativeHead, NativeMemory, NativeModel, NativeModelParameters, NativeSavedState, NativeSequence, NativeSurvey, NativeVocabulary, Responder, TokenTexts, addonFileOf, buildInfo, cores, draftSources, mayHaveHead, openMemory, ownFile, shutDown, shutDownWithThread, startLogging, stopLogging } = nativeBinding
 export { NativeChain }
 export { NativeCheckpoint }
 export { NativeContextParameters }
@@ -788,10 +788,12 @@ export { NativeDoor }
 export { NativeDraftContext }
 export { NativeEngine }
 export { NativeGathering }
+export { NativeGrammars }
 export { NativeHead }
 export { NativeMemory }
 export { NativeModel }
 export { NativeModelParameters }
+export { NativeSavedState }
 export { NativeSequence }
 export { NativeSurvey }
 export { NativeVocabulary }

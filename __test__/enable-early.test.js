@@ -26,7 +26,7 @@ test("an enabled Llama reaches every later model and context, counts them togeth
   const earlier = await load(t, tiny("llama"));
   const answer = await continuation(await plainSequenceOf(t, earlier), PROMPT, 30);
   const speculation = await enabled(t, await llama(), {draftModelPath: tiny("llama")});
-  assert.match(speculation.stats.offReason, /no context yet/);
+  assert.deepEqual([speculation.stats.loop, speculation.stats.offReason], [undefined, undefined]);
   assert.equal(await predictorOf(t, earlier), undefined);
 
   const models = await Promise.all([load(t, tiny("llama")), load(t, tiny("llama"))]);

@@ -13,6 +13,9 @@ const PROGRAMS = [
   "head/trial-child",
   "host/proof/child",
   "host/proof/rollback-child",
+  "host/proof/grammar-child",
+  "register/index",
+  "register/hooks",
 ];
 const IMPORTED_BY_TESTS = [
   "cache",

@@ -30,12 +30,27 @@ function runPython(script: string, ...parameters: string[]): void {
   run(interpreter, [join(scripts, script), ...parameters]);
 }
 
-/** @param names Such as `135M-Instruct-Q8_0`. */
-export function smolLm<Names extends string[]>(...names: Names): {[Index in keyof Names]: string} {
-  const files = names.map((name) => `SmolLM2-${name}.gguf`);
+type Paths<Names extends string[]> = {[Index in keyof Names]: string};
+
+function converted<Names extends string[]>(script: string, names: Names, prefix = ""): Paths<Names> {
+  const files = names.map((name) => `${prefix}${name}.gguf`);
   const missing = files.filter((file) => !existsSync(join(modelsFolder, file)));
-  if (missing.length > 0) runPython("smollm.py", modelsFolder, ...missing);
-  return files.map((file) => join(modelsFolder, file)) as {[Index in keyof Names]: string};
+  if (missing.length > 0) runPython(script, modelsFolder, ...missing);
+  return files.map((file) => join(modelsFolder, file)) as Paths<Names>;
+}
+
+/** @param names Such as `135M-Instruct-Q8_0`. */
+export function smolLm<Names extends string[]>(...names: Names): Paths<Names> {
+  return converted("smollm.py", names, "SmolLM2-");
+}
+
+/** Makes the models for embeddings and for reranking, each in F32, F16 and Q8_0. */
+export function makeMiniLms(): void {
+  const models = ["all-MiniLM-L6-v2", "ms-marco-MiniLM-L6-v2"];
+  converted(
+    "minilm.py",
+    models.flatMap((model) => ["F32", "F16", "Q8_0"].map((format) => `${model}-${format}`)),
+  );
 }
 
 /** The model that the script of this name writes. */
@@ -53,5 +68,6 @@ export function makeTinyModels(): void {
 export function makeTestModels(): void {
   smolLm("135M-Instruct-F16", "135M-Instruct-Q8_0", "135M-Instruct-Q8_0-fewer", "360M-Instruct-F16");
   otherModel("gpt2");
+  makeMiniLms();
   makeTinyModels();
 }

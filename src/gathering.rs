@@ -10,7 +10,8 @@ use crate::engine::types::PassDemand;
 
 #[napi(discriminant = "kind", object_to_js = false)]
 pub enum PassWork {
-    Prompt { size: u32, longest_part: Option<u32> },
+    Prompt { size: u32, longest_part: u32 },
+    Opening { size: u32, room: u32 },
     Token { room_alone: u32, room_shared: u32 },
 }
 
@@ -57,8 +58,9 @@ impl NativeGathering {
     pub fn join(&mut self, ticket: u32, lane: u32, work: PassWork) {
         let work = match work {
             PassWork::Prompt { size, longest_part } => {
-                Work::Prompt { size: size as usize, longest_part: longest_part.map(|it| it as usize) }
+                Work::Prompt { size: size as usize, longest_part: longest_part as usize }
             }
+            PassWork::Opening { size, room } => Work::Opening { size: size as usize, room: room as usize },
             PassWork::Token { room_alone, room_shared } => {
                 Work::Token { room_alone: room_alone as usize, room_shared: room_shared as usize }
             }

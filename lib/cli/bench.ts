@@ -126,7 +126,9 @@ export async function run(args: string[]): Promise<void> {
   const settings = {target, draft, device, kernels, contextSize, runs, ...promptOptions};
   console.log(
     printable(
-      values.json ? JSON.stringify({settings, summary, samples}, undefined, 2) : `${caption}\n\n${table(summary)}`,
+      values.json
+        ? JSON.stringify({settings, summary, samples}, undefined, 2)
+        : `${caption.replace("; ", "\n")}\n\n${table(summary)}`,
     ),
   );
   if (values.svg !== undefined) await writeFile(values.svg, chart(summary, caption));

@@ -6,6 +6,7 @@ import {figure} from "../bench/table.js";
 import {createSpeculativeSequence, type DraftSource, openDraftMemory, type SpeculativeSequence} from "../index.js";
 import {createPreparedContext} from "../speculation/room.js";
 import {MODEL_HELP, MODEL_OPTIONS, modelArguments, MODELS_NOTE, numeric} from "./arguments.js";
+import {messagesOf} from "./messages.js";
 import {loadTarget, locate} from "./models.js";
 import {colors, oneLine, printable, withProgress} from "./terminal.js";
 
@@ -16,9 +17,11 @@ const paintFor = (source: DraftSource | "target") =>
 export const help = `Usage: foretoken chat <target> [draft] [options]
 
 Chats, and colours each token by where it came from. Each line of input is one
-message. Ctrl-C stops an answer; at the prompt, Ctrl-C or Ctrl-D leaves.
+message, and so is a block that you paste. Ctrl-C stops an answer; at the
+prompt, Ctrl-C or Ctrl-D leaves.
 ${MODELS_NOTE}
 
+  --system TEXT       The system prompt (default: node-llama-cpp's)
   --max-tokens N      Tokens per answer (default: no limit)
   --context-size N    Tokens of context (default: 4096, or the model's most)
   --temperature T     From 0 (default: 0, greedy)
@@ -27,6 +30,7 @@ ${MODEL_HELP}`;
 
 const OPTIONS = {
   ...MODEL_OPTIONS,
+  system: {type: "string"},
   "max-tokens": {type: "string"},
   "context-size": {type: "string"},
   temperature: {type: "string"},
@@ -49,7 +53,7 @@ export async function run(args: string[]): Promise<void> {
     : withProgress(`Loading ${basename(draftModelPath)}`, (onLoadProgress) =>
         createSpeculativeSequence(context, {draftModelPath, memory, onLoadProgress}),
       ));
-  const session = new LlamaChatSession({contextSequence});
+  const session = new LlamaChatSession({contextSequence, systemPrompt: values.system});
 
   const isInteractive = Boolean(process.stdin.isTTY && process.stderr.isTTY);
   const lines = createInterface({
@@ -75,7 +79,7 @@ export async function run(args: string[]): Promise<void> {
       `Tokens from: ${backend ? `${paintFor("model")(head ? "head" : "draft model")}, ` : ""}${paintFor("retrieval")("known text")}, target`,
     );
   invite();
-  for await (const line of lines) {
+  for await (const line of isInteractive ? messagesOf(lines) : lines) {
     if (line.trim() !== "") {
       answering = new AbortController();
       await answer(session, contextSequence, line, {maxTokens, temperature, signal: answering.signal});

@@ -8,6 +8,7 @@ import {GrammarCursor} from "../host/grammar.js";
 import {laneOf} from "../host/internals/sequence.js";
 import {ContextKernels, type Lease} from "../host/kernels.js";
 import type {StageReplay} from "../sampling/replay.js";
+import {leaveDraftAlone} from "../speculation/speculation.js";
 import type {Backend} from "./backend.js";
 import {type DraftEvaluateOptions, DraftOptions} from "./options.js";
 import {rangesToDrop} from "./shift.js";
@@ -35,8 +36,10 @@ export class DraftModel {
   ) {
     this.#overrides = overrides;
     this.#customStages = customStages;
+    if (!isHostSequence(sequence)) return;
     // Loads now what would otherwise delay the first answer.
-    if (isHostSequence(sequence)) backendOfHostSequence(sequence).catch(() => {});
+    backendOfHostSequence(sequence).catch(() => {});
+    leaveDraftAlone(sequence);
   }
 
   /** Whether its sequence is disposed, or has left for a GPU. */
@@ -105,8 +108,11 @@ export class DraftModel {
     for (const token of tokens) if (this.#grammar?.advance(token as Token) === false) this.#grammar = undefined;
   }
 
-  /** Tells the engine how the options stand now, or only their priority. Returns what has gone wrong, if anything. */
-  refresh(user: NativeSequence, willSample: boolean): string | undefined {
+  /**
+   * Tells the engine how the options stand now, or only their priority. Returns what has gone wrong, if anything.
+   * @param knowsGrammar Whether the engine has a copy of the target's grammar, and so asks nothing about it.
+   */
+  refresh(user: NativeSequence, willSample: boolean, knowsGrammar: boolean): string | undefined {
     if (this.isGone) {
       user.setModel(undefined);
       return "The draft model failed: its sequence is disposed";
@@ -115,8 +121,8 @@ export class DraftModel {
       user.setPriority(this.#options.priority);
       if (!willSample) return undefined;
       if (this.#target && typeof this.#grammarOption === "function")
-        this.#grammar = GrammarCursor.of(this.#target.model, this.#grammarOption);
-      return void user.setSampling(this.#options.resolve(this.#lastToken, this.#grammar !== undefined));
+        this.#grammar = knowsGrammar ? undefined : GrammarCursor.of(this.#target.model, this.#grammarOption);
+      return void user.setSampling(this.#options.resolve(this.#lastToken, knowsGrammar || this.#grammar !== undefined));
     } catch (error) {
       return `An option of the draft model threw: ${messageOf(error)}`;
     }

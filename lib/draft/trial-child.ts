@@ -23,7 +23,7 @@ const TOGETHER: Text[][] = [
   [[2, 6, 0], [0, 5, 0]],
 ];
 
-const [path = "", runnerJson = ""] = process.argv.slice(2);
+const [path = "", runnerJson = "", hostIndex = ""] = process.argv.slice(2);
 const runner: Runner = JSON.parse(runnerJson);
 let hasBegun = false;
 /** The host frees a context that is collected. */
@@ -43,7 +43,11 @@ async function onNative(): Promise<NativeDraftContext> {
 
 /** The parent has proved the door. */
 async function onHost({gpu, gpuLayers}: Extract<Runner, {name: "host"}>): Promise<NativeDraftContext> {
-  const [{getLlama}, {findDoor}] = [await import("node-llama-cpp"), await import("../host/internals/door.js")];
+  const [{importHost}, {findDoor}] = [
+    await import("../host/proof/same-host.js"),
+    await import("../host/internals/door.js"),
+  ];
+  const {getLlama} = await importHost(hostIndex);
   const llama = await getLlama({gpu, build: "never", maxThreads: 1});
   await begin("alone");
   const model = await llama.loadModel({modelPath: path, gpuLayers});

@@ -5,6 +5,7 @@ import {stat} from "node:fs/promises";
 import type {Llama} from "node-llama-cpp";
 import {patienceFor, type Result, runChild} from "../child/start.js";
 import {codedError, hasCode, messageOf} from "../errors.js";
+import {hostIndex} from "../host/proof/same-host.js";
 import {warnVisibly} from "../logger.js";
 import {unlessAborted} from "../promises.js";
 
@@ -48,7 +49,7 @@ export async function tryFile(path: string, wanted: Runner, signal?: AbortSignal
 async function judge(path: string, runner: Runner, timeoutMs: number): Promise<Findings> {
   const problem = `Cannot load the model ${JSON.stringify(path)}`;
   let cause = "it did not start";
-  const parameters = [path, JSON.stringify(runner)];
+  const parameters = [path, JSON.stringify(runner), hostIndex()];
   const {ending, message: stage} = await runChild("dist/draft/trial-child.js", parameters, timeoutMs).catch(
     (error: unknown): Result => ((cause = messageOf(error)), {ending: "ended"}),
   );

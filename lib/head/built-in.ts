@@ -6,7 +6,7 @@ import {GgufInsights, type Llama, type LlamaModel} from "node-llama-cpp";
 import type {NativeModelParameters} from "../../index.js";
 import {messageOf} from "../errors.js";
 import {freeMemory, megabytes} from "../host/internals/memory.js";
-import {type AroundInit, nativeModelOf, watchNatives} from "../host/internals/natives.js";
+import {type AroundInit, nativeModelOf, watchModels} from "../host/internals/natives.js";
 import {notesOn} from "../host/notes.js";
 import {unlessAborted} from "../promises.js";
 import {type HeadFile, headIn, sizesOf} from "./file.js";
@@ -31,12 +31,11 @@ export async function loadWithHead(
     return model;
   }
 
-  const stopWatching = watchNatives(llama, {
-    model: (itsPath, {gpuLayers, noAlloc, vocabOnly}, model) =>
-      itsPath === path && !noAlloc && !vocabOnly
-        ? withMtpLayers(llama, head, gpuLayers, notesOn(model), loadSignal)
-        : undefined,
-  });
+  const stopWatching = watchModels(llama, (itsPath, {gpuLayers, noAlloc, vocabOnly}, model) =>
+    itsPath === path && !noAlloc && !vocabOnly
+      ? withMtpLayers(llama, head, gpuLayers, notesOn(model), loadSignal)
+      : undefined,
+  );
   return load().finally(stopWatching);
 }
 

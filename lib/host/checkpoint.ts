@@ -6,6 +6,7 @@ import {deviceOf} from "./device.js";
 import {Door} from "./door.js";
 import {bindingsOf, nativeContextOf} from "./internals/context.js";
 import {type Bytes, freeMemory} from "./internals/memory.js";
+import {inLoadingTurn} from "./internals/natives.js";
 import {laneOf} from "./internals/sequence.js";
 
 /** llama.cpp ends the process if it cannot allocate one, so this many must fit. */
@@ -29,7 +30,7 @@ export function stateBytesOf(model: LlamaModel): Promise<Bytes> {
     const [one, two] = [await estimate(1), await estimate(2)];
     return {gpuVram: Math.max(0, two.gpuVram - one.gpuVram), cpuRam: Math.max(0, two.cpuRam - one.cpuRam)};
   };
-  const size = stateSizes.get(model) ?? measure();
+  const size = stateSizes.get(model) ?? inLoadingTurn(model, measure);
   stateSizes.set(model, size);
   return size;
 }

@@ -6,16 +6,18 @@ import {warnOnce} from "../logger.js";
 import {PredictorGuard} from "./guard.js";
 import {loopLinks} from "./link.js";
 import {VerificationLoop} from "./loop.js";
+import type {PromptCache} from "./prompt-cache.js";
 
 /** No generation of the host's own loop may be running. Returns a function that gives the sequence back. */
 export function installLoop(
   sequence: LlamaContextSequence,
   predictor: TokenPredictor,
   guard: PredictorGuard | undefined,
+  promptCache?: PromptCache,
 ): () => Promise<void> {
   if (fallsBack(sequence, !guard)) return async () => void loopLinks.delete(sequence);
   const host = new SequenceInternals(sequence);
-  const loop = new VerificationLoop(host, predictor, guard ?? new PredictorGuard(predictor), !guard);
+  const loop = new VerificationLoop(host, predictor, guard ?? new PredictorGuard(predictor), !guard, promptCache);
   const uninstall = host.install(loop);
   loopLinks.set(sequence, loop);
   return async () => {

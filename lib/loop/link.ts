@@ -23,6 +23,8 @@ export interface LoopLink {
   readonly generation?: object | undefined;
   /** Whether a predictor has put the loop under a sequence that the host made for it. */
   readonly isAdopted?: boolean;
+  /** During a reset: how many tokens of the state will come from the prompt cache. */
+  readonly cachedTokens?: number;
   drafter?: Drafter | undefined;
 }
 

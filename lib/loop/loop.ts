@@ -11,21 +11,25 @@ import {
 } from "../host/internals/sequence.js";
 import {vocabularySize} from "../host/vocabulary.js";
 import type {Drafter} from "../predictors/drafter.js";
-import {splitCallbacks} from "./callbacks.js";
+import {splitCallbacks, type SplitOptions} from "./callbacks.js";
 import type {PredictorGuard} from "./guard.js";
 import {chooseGreedily} from "./greedy.js";
 import type {LoopLink} from "./link.js";
 import {Passes, USUAL_SPARE} from "./passes.js";
-import {readPrompt} from "./prompt.js";
+import type {PromptCache} from "./prompt-cache.js";
+import {PromptReader} from "./prompt.js";
 import {roomForDraft} from "./room.js";
 import {Verifier} from "./verifier.js";
 
 /** The steps without drafts after logits were lost to a sequence without the loop. Each loss doubles it. */
 const FIRST_REST = 8;
+/** A prompt of up to this many tokens, such as the result of a function, takes a draft along. */
+const LONGEST_OPENING = 48;
 
 interface Generation {
   /** As the predictor gets them. */
   options: SequenceEvaluateOptions;
+  liveGrammar: SplitOptions<unknown>["liveGrammar"];
   /** As the host's sampler gets them, unless that has to tell more than the token. */
   samplerOptions: SequenceEvaluateOptions | undefined;
   /** Why the predictor is out of use for the rest of it. */
@@ -42,7 +46,9 @@ export class VerificationLoop implements Hooks, LoopLink {
   pauseReason: string | undefined;
   /** The generation that the predictor is following. */
   generation: Generation | undefined;
+  cachedTokens = 0;
   readonly #host: SequenceInternals;
+  readonly #reader: PromptReader;
   readonly #predictor: TokenPredictor;
   readonly #guard: PredictorGuard;
   readonly #verifier: Verifier;
@@ -57,11 +63,13 @@ export class VerificationLoop implements Hooks, LoopLink {
     predictor: TokenPredictor,
     guard: PredictorGuard,
     readonly isAdopted: boolean,
+    promptCache: PromptCache | undefined,
   ) {
     this.#host = host;
     this.#guard = guard;
     this.#predictor = predictor;
     this.#passes = Passes.of(host.sequence.context);
+    this.#reader = new PromptReader(host, this.#passes, promptCache);
     this.#lane = laneOf(host.sequence);
     this.#verifier = new Verifier(host, this, () => void this.#ask(() => predictor.stop(true)));
   }
@@ -71,9 +79,15 @@ export class VerificationLoop implements Hooks, LoopLink {
     wantsMetadata: boolean,
     plain: (options: GenerationOptions) => AsyncGenerator,
   ): AsyncGenerator {
-    const {target, predictor} = splitCallbacks(options, this.#host.sequence.model);
+    const {target, predictor, liveGrammar} = splitCallbacks(options, this.#host.sequence.model);
     const samplerOptions = wantsMetadata ? undefined : target;
-    const generation: Generation = {options: predictor, samplerOptions, restingSteps: 0, nextRest: FIRST_REST};
+    const generation: Generation = {
+      options: predictor,
+      liveGrammar,
+      samplerOptions,
+      restingSteps: 0,
+      nextRest: FIRST_REST,
+    };
     this.#generations.set(options.contextShift, generation);
     this.#passes.gathering.begin(this.#lane);
     try {
@@ -129,13 +143,15 @@ export class VerificationLoop implements Hooks, LoopLink {
     await (mayCarry ? this.#verifier.leaveDraft() : this.#verifier.settle());
     const isNew = !this.#isFollowing(generation);
     if (isNew) await this.#verifier.settle();
-    if (isNew) await this.#aside(() => this.#reset(generation, request.tokens));
+    if (isNew) await this.#aside(() => this.#reset(generation, request));
     const isAsked = this.drafter?.parts.predictor === this.#predictor && this.drafter.parts.isUnchanged();
     this.pauseReason = this.#whyPause(generation, isAsked);
     generation.restingSteps--;
-    // Drafts behind a prompt would delay the first token.
+    if (isAsked) this.drafter?.setGrammar(generation.liveGrammar());
     if (isNew || !isRound) {
-      const result = await this.#read(request, true);
+      const result = await (isNew && isAsked && this.#mayOpen(request)
+        ? this.#open(generation, request)
+        : this.#read(request, true));
       this.drafter?.parts.tally.pass();
       return result;
     }
@@ -161,11 +177,42 @@ export class VerificationLoop implements Hooks, LoopLink {
     });
   }
 
+  /**
+   * Whether a draft from text may follow this prompt. A longer one gains too little by that. Where there are checkpoints, a
+   * chat takes one after its first token, which would cost the draft.
+   */
+  #mayOpen(request: Decode): boolean {
+    const [{sequence}, {length}] = [this.#host, request.tokens];
+    const isFree =
+      this.pauseReason === undefined && this.#isAlone && !sequence.needsCheckpoints && !this.#reader.startsWithCache;
+    const fits = length <= LONGEST_OPENING && !this.#needsShift(request) && this.#room >= length;
+    return isFree && fits && this.drafter?.parts.config.retrieves === true;
+  }
+
+  #open(generation: Generation, request: Decode): Promise<unknown[]> {
+    const size = request.tokens.length;
+    return this.#passes.join({
+      lane: this.#lane,
+      work: {kind: "Opening", size, room: this.#room - (size - 1)},
+      drafter: this.drafter,
+      isAsked: true,
+      decode: (share) => {
+        generation.pass = this.#passes.count;
+        return this.#verifier.start(request, {
+          ...share,
+          draft: this.#usablePart(generation, share.draft),
+          padded: 0,
+          keepsShape: false,
+        });
+      },
+    });
+  }
+
   #read(request: Decode, isGenerating: boolean): Promise<unknown[]> {
     const decode = () => this.#host.decode(request);
     // A shift can evaluate tokens itself, and must not wait for the pass that waits for it.
     if (this.#needsShift(request)) return isGenerating ? this.#aside(decode) : decode();
-    return this.#verifier.exclusively(() => readPrompt(this.#host, this.#passes, request, this.drafter));
+    return this.#verifier.exclusively(() => this.#reader.read(request, this.drafter));
   }
 
   /** Whether no other generation is running. */
@@ -197,12 +244,14 @@ export class VerificationLoop implements Hooks, LoopLink {
     return this.generation === generation && !this.#host.isPredictorStale;
   }
 
-  async #reset(generation: Generation, tokens: Token[]): Promise<void> {
+  async #reset(generation: Generation, request: Decode): Promise<void> {
     const {sequence: targetSequence} = this.#host;
-    const stateTokens = [...targetSequence.contextTokens, ...tokens];
-    this.generation = generation;
+    const stateTokens = [...targetSequence.contextTokens, ...request.tokens];
+    [this.generation, this.cachedTokens] = [generation, this.#reader.coverageOf(request)];
     this.#host.isPredictorStale = false;
     await this.#ask(() => this.#predictor.reset({targetSequence, stateTokens, evaluateOptions: generation.options}));
+    this.cachedTokens = 0;
+    if (generation.liveGrammar()) await this.drafter?.expectGrammar();
   }
 
   #whyPause({fault, restingSteps}: Generation, isOurs: boolean): string | undefined {
@@ -218,7 +267,7 @@ export class VerificationLoop implements Hooks, LoopLink {
   #usablePart(generation: Generation, predicted: unknown): Token[] {
     if (!Array.isArray(predicted) || predicted.length === 0 || !this.#isFollowing(generation)) return [];
     const {model} = this.#host.sequence;
-    const grammar = GrammarCursor.of(model, generation.options.grammarEvaluationState);
+    const grammar = this.drafter?.knowsGrammar ? undefined : GrammarCursor.of(model, generation.liveGrammar());
     const draft: Token[] = predicted.slice(0, this.#room);
     const end = draft.findIndex(
       (token) => !isToken(token, vocabularySize(model)) || model.isEogToken(token) || grammar?.advance(token) === false,

@@ -27,6 +27,7 @@ export class Rollback {
   readonly #sequence: LlamaContextSequence;
   readonly #batches: Batches;
   readonly #listener: Listener;
+  readonly #beforeBatch: (parts: BatchPart[]) => unknown;
   /** The tokens in the cache that are real, and all of them. */
   #real = 0;
   #length = 0;
@@ -36,6 +37,7 @@ export class Rollback {
   constructor(sequence: LlamaContextSequence, listener: Listener) {
     [this.#sequence, this.#batches, this.#listener] = [sequence, Batches.of(sequence.context), listener];
     this.checkpoint = new Checkpoint(sequence);
+    this.#beforeBatch = Rollback.#listenerFor(new WeakRef(this), this.#batches);
   }
 
   /**
@@ -71,7 +73,15 @@ export class Rollback {
     return this.#length;
   }
 
-  readonly #beforeBatch = async (parts: BatchPart[]): Promise<void> => {
+  /** The host frees a sequence that is collected, so its context must not hold it through this. */
+  static #listenerFor(held: WeakRef<Rollback>, {before}: Batches): (parts: BatchPart[]) => unknown {
+    return function listener(parts) {
+      const rollback = held.deref();
+      return rollback ? rollback.#prepare(parts) : before.delete(listener);
+    };
+  }
+
+  async #prepare(parts: BatchPart[]): Promise<void> {
     if (this.hasSnapshots) return this.#useSnapshot();
     const [awaited, own] = [this.#awaited, parts.find(({lane}) => lane === laneOf(this.#sequence))];
     if (!awaited || !own) return;
@@ -83,7 +93,7 @@ export class Rollback {
     const start = performance.now();
     await this.checkpoint.save();
     this.#listener.onCheckpoint(performance.now() - start);
-  };
+  }
 
   #useSnapshot(): void {
     this.#batches.before.delete(this.#beforeBatch);

@@ -61,7 +61,7 @@ export class Verifier {
   }
 
   /**
-   * Decodes the request's one token with the draft after it, filled up to `padded`. The context must have room.
+   * Decodes the request's tokens with the draft after it, filled up to `padded`. The context must have room.
    *
    * Tokens that are `owed` go first in this batch, and their checkpoint then serves this draft too.
    */
@@ -71,11 +71,12 @@ export class Verifier {
     if (!this.#isClean && !carries) return this.settle().then(() => this.start(request, share));
     const [host, size] = [this.#host, 1 + Math.max(draft.length, carries ? 0 : padded)];
     if ((size === 1 && !carries) || this.#pauses > 0)
-      return host.decode({...request, meter: batch.begin(1, request.meter)});
+      return host.decode({...request, meter: batch.begin(request.tokens.length, request.meter)});
 
     const verify = async (carried: Token[], start: number) => {
       const real = [...carried, ...request.tokens, ...draft];
-      const first = carried.length;
+      const first = carried.length + request.tokens.length - 1;
+      request.meter.useTokens(request.tokens.length - 1, "input");
       this.#open = {request, batch};
       const decode = () =>
         host.decode({
@@ -94,7 +95,7 @@ export class Verifier {
       const results = await (this.#rollback?.around(extent, decode) ?? decode());
       host.hidden.push(...draft.map((token, index) => ({token, logitIndex: results[first + 1 + index] as number})));
       host.hide(first + size - real.length);
-      return this.#judge(results[first]);
+      return Object.assign([], {[request.tokens.length - 1]: this.#judge(results[first])[0]});
     };
     return this.exclusively(() => (carries ? this.#goBack(verify, true) : verify([], host.sequence.nextTokenIndex)));
   }

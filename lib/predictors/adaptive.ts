@@ -81,3 +81,11 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
     sequence.setPredictedOutput(Uint32Array.from(tokens));
   }
 }
+
+/**
+ * The predictor that foretoken has given a sequence, with its type: for its `stats`, and for `setPredictedOutput`.
+ * `undefined` if the sequence has another predictor, or none.
+ */
+export function predictorOf(sequence: LlamaContextSequence): AdaptiveTokenPredictor | undefined {
+  return sequence.tokenPredictor instanceof AdaptiveTokenPredictor ? sequence.tokenPredictor : undefined;
+}

@@ -1,7 +1,13 @@
 // A predictor's place in the engine of one target. A predictor that moves to another target gets a new one.
 
 import {setImmediate} from "node:timers/promises";
-import type {LlamaContextSequence, SequenceEvaluateOptions, Token, TokenPredictor} from "node-llama-cpp";
+import type {
+  LlamaContextSequence,
+  LlamaGrammarEvaluationState,
+  SequenceEvaluateOptions,
+  Token,
+  TokenPredictor,
+} from "node-llama-cpp";
 import type {DraftReply, EngineConfig, NativeChain, NativeEngine, NativeSequence, PassDemand} from "../../index.js";
 import {checkLimit, MOST_STATE_TOKENS} from "../checks.js";
 import {listenerFor} from "../draft/listener.js";
@@ -10,6 +16,8 @@ import {hasCode, messageOf} from "../errors.js";
 import {costsOf} from "../host/costs.js";
 import {Door} from "../host/door.js";
 import {engineOf} from "../host/engine.js";
+import {grammarsOf} from "../host/grammar-copies.js";
+import {nativeGrammarOf} from "../host/internals/model.js";
 import {guardStockLoop} from "../host/internals/sequence.js";
 import type {SlidingWindow} from "../host/internals/window.js";
 import {type Arithmetic, hostArithmetic} from "../host/kernels.js";
@@ -23,9 +31,6 @@ import {Answer} from "./answer.js";
 import type {DraftedToken, Status} from "./stats.js";
 import {PassTimer, whyDraftsWouldChangeAnswer} from "./stock-loop.js";
 import type {Tally} from "./tally.js";
-
-/** After this many empty drafts in a row, `stats` calls drafting off. */
-const EMPTY_ROUNDS_WHEN_OFF = 8;
 
 /** What a predictor keeps from one target to the next. */
 export interface Parts {
@@ -46,6 +51,8 @@ class State {
   isStopped = false;
   /** Whether the engine has said that no more drafts will come. */
   isOver = false;
+  /** Whether the engine has a copy of the target's grammar. */
+  knowsGrammar = false;
   fault: string | undefined;
   readonly timer = new PassTimer();
 
@@ -85,9 +92,7 @@ export class Drafter {
   }
 
   get status(): Status {
-    const [{tally, model}, {fault, whyUnsafe, window}] = [this.parts, this.#state];
-    const doesNotPay =
-      tally.emptyRounds >= EMPTY_ROUNDS_WHEN_OFF ? "No draft is likely enough to pay for its time." : undefined;
+    const [{model}, {fault, whyUnsafe, window}] = [this.parts, this.#state];
     return {
       ...this.arithmetic,
       ...statusOf(this.target?.tokenPredictor && this.target.context, model?.head),
@@ -97,8 +102,12 @@ export class Drafter {
       backend: model?.attached?.backend.name,
       device: model?.attached?.backend.device,
       vocabulary: model?.attached?.model.fit,
-      offReason: fault ?? whyUnsafe ?? window?.pauseReason ?? this.#link?.pauseReason ?? doesNotPay,
+      offReason: fault ?? whyUnsafe ?? window?.pauseReason ?? this.#link?.pauseReason,
     };
+  }
+
+  get knowsGrammar(): boolean {
+    return this.#state.knowsGrammar;
   }
 
   get #link(): LoopLink | undefined {
@@ -148,7 +157,7 @@ export class Drafter {
     // Where rounding depends on the drafts, a request that should repeat its answer must repeat its drafts.
     const [{temperature = 0, seed}, {version}] = [options, state];
     const isRepeatable = loop !== undefined && !this.arithmetic.exact && (temperature <= 0 || seed !== undefined);
-    const cached = target?.nextTokenIndex ?? 0;
+    const cached = (target?.nextTokenIndex ?? 0) + (link?.cachedTokens ?? 0);
     if (target) model?.reset(target, tokens, options, isRepeatable);
     sequence.reset(tokens, cached, isRepeatable);
     if (!target) return;
@@ -181,6 +190,19 @@ export class Drafter {
     this.sequence.push(tokens);
   }
 
+  /** On a host that is new to foretoken, the first answer under a grammar waits for a proof. */
+  async expectGrammar(): Promise<void> {
+    if (this.target) await grammarsOf(this.target.context);
+  }
+
+  /** Tells the engine which grammar binds the target's next token, if one does. */
+  setGrammar(live: LlamaGrammarEvaluationState | undefined): void {
+    const [state, {target}] = [this.#state, this];
+    const grammars = target && (live || state.knowsGrammar) ? grammarsOf(target.context) : undefined;
+    if (target && grammars && !(grammars instanceof Promise))
+      state.knowsGrammar = this.sequence.setGrammar(grammars, live && nativeGrammarOf(target.model, live));
+  }
+
   /** A draft for a caller other than foretoken's loop. */
   async predict(): Promise<Token[]> {
     const draft = this.#state.isOver ? this.parts.tally.offer([], 0) : await this.#ask(this.#demand());
@@ -198,7 +220,10 @@ export class Drafter {
   /** Its part in a round, unless it can have none. */
   begin(demand: PassDemand): Round | undefined {
     const [state, {tally, model}, isDraft] = [this.#state, this.parts, demand.kind !== "Prompt"];
-    const [{version}, fault] = [state, model?.refresh(this.sequence, isDraft && state.whyUnsafe === undefined)];
+    const [{version}, fault] = [
+      state,
+      model?.refresh(this.sequence, isDraft && state.whyUnsafe === undefined, state.knowsGrammar),
+    ];
     this.#report(fault);
     if (fault !== undefined && !model?.isGone) return undefined;
     const finish = (reply: DraftReply | undefined) => {

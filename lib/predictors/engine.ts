@@ -15,7 +15,7 @@ import {adopt} from "../loop/install.js";
 import {loopLinks} from "../loop/link.js";
 import {Drafter, type Parts} from "./drafter.js";
 import type {DraftedToken, PredictorStats, Status} from "./stats.js";
-import {Tally} from "./tally.js";
+import {Tally, totalsOf} from "./tally.js";
 
 /** How much of a text beside the state is indexed. More would delay the first draft. */
 export const MOST_SIDE_TOKENS = 2 ** 16;
@@ -71,7 +71,7 @@ export abstract class EnginePredictor extends TokenPredictor {
 
   /** What it has drafted and what was accepted, and why drafting is off if it is. */
   get stats(): PredictorStats {
-    return {...structuredClone(this.tally.totals[0]), ...this.status};
+    return {...totalsOf(this.tally.totals[0]), ...this.status};
   }
 
   /** The latest draft, with each token's source and probability. */
@@ -130,6 +130,7 @@ export abstract class EnginePredictor extends TokenPredictor {
   /** Replaces the input, such as the user's message. Its last 65,536 tokens are looked up even where the state lacks them. */
   override updateInputTokens(tokens: readonly Token[]): void {
     this.#input = checkTokens("tokens", tokens).slice(-MOST_SIDE_TOKENS);
+    this.tally.hearInput(this.#input);
     this.#drafter?.sequence.setInput(this.#input);
   }
 
@@ -144,6 +145,11 @@ export abstract class EnginePredictor extends TokenPredictor {
   /** The same as `dispose`. */
   override [Symbol.dispose](): void {
     this.dispose();
+  }
+
+  /** @internal Has its draft model start from what that has read for others. Only before it has a target. */
+  sharePrompts(): void {
+    this.#parts.config.sharesPrompts = true;
   }
 
   /** @internal Makes `dispose` cover a sequence that the user never sees. */

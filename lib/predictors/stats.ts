@@ -1,10 +1,17 @@
 import type {Token} from "node-llama-cpp";
 import type {HeadName} from "../head/file.js";
 import type {Arithmetic} from "../host/kernels.js";
-import type {ContextNotes} from "../host/notes.js";
+import {type ContextNotes, statusOf} from "../host/notes.js";
 
 /** Where a drafted token came from. */
-export type DraftSource = "model" | "retrieval" | "predictedOutput" | "respelling" | "memory" | "candidates";
+export type DraftSource =
+  | "model"
+  | "retrieval"
+  | "predictedOutput"
+  | "respelling"
+  | "memory"
+  | "candidates"
+  | "grammar";
 
 /** A token of a draft. */
 export interface DraftedToken {
@@ -28,6 +35,11 @@ export interface DraftCounts {
 export interface AnswerStats extends DraftCounts {
   /** The tokens that it has, without the one that ends it. */
   tokens: number;
+  /** The tokens of its prompt that came from the prompt cache. */
+  cachedTokens: number;
+  /** The drafted tokens that a predicted output had at their place, and that the target chose too, or did not. */
+  acceptedPredictionTokens: number;
+  rejectedPredictionTokens: number;
   /** The target's passes, its prompt counted as one. Plain decoding takes one for each token. */
   passes: number;
   /** Milliseconds from its start to its first token. */
@@ -54,6 +66,8 @@ export interface Totals extends DraftCounts {
   verifyingMs: number;
   /** The answer that has had the latest token. `undefined` until there is one. */
   lastAnswer: AnswerStats | undefined;
+  /** The same for the whole turn of a chat, which has several generations if it calls functions. */
+  lastTurn: AnswerStats | undefined;
 }
 
 export interface Status extends Arithmetic, ContextNotes {
@@ -73,4 +87,18 @@ export interface Status extends Arithmetic, ContextNotes {
   head: HeadName | undefined;
   /** Why drafting, or the draft model, is off at the moment, if it is. */
   offReason: string | undefined;
+}
+
+/** The status of something that does not generate, or not yet. */
+export function idleStatus(arithmetic: Arithmetic): Status {
+  const reasons = {doorReason: undefined, fallbackReason: undefined, offReason: undefined};
+  return {
+    ...arithmetic,
+    ...statusOf(undefined, undefined),
+    ...reasons,
+    loop: undefined,
+    backend: undefined,
+    device: undefined,
+    vocabulary: undefined,
+  };
 }

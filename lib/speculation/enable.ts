@@ -1,10 +1,18 @@
 import {stat} from "node:fs/promises";
-import type {Llama, LlamaContext, LlamaContextSequence, LlamaModel} from "node-llama-cpp";
+import type {
+  Llama,
+  LlamaContext,
+  LlamaContextSequence,
+  LlamaEmbeddingContext,
+  LlamaModel,
+  LlamaRankingContext,
+} from "node-llama-cpp";
 import {invalid} from "../checks.js";
 import {isHostSequence} from "../draft/source.js";
 import {codedError, disposedError} from "../errors.js";
 import {fit} from "../head/file.js";
 import {headFor} from "../head/head.js";
+import {innerContextOf} from "../host/internals/context.js";
 import {sequenceHooksOf} from "../host/new-sequences.js";
 import {loopLinks} from "../loop/link.js";
 import {locateDraft} from "../model-uri.js";
@@ -12,9 +20,10 @@ import {checkOptions} from "../options.js";
 import {EnginePredictor} from "../predictors/engine.js";
 import {noTotals} from "../predictors/tally.js";
 import {ContextScope} from "./context-scope.js";
-import {enabledOwners, LlamaScope, ModelScope} from "./model-scope.js";
+import {EmbeddingScope} from "./embedding-scope.js";
+import {LlamaScope, ModelScope} from "./model-scope.js";
 import {checkSetupOptions, Setup, SETUP_OPTIONS, type SpeculationOptions} from "./setup.js";
-import {heirs, type Lineage, type Scope, Speculation} from "./speculation.js";
+import {enabled, heirs, type Lineage, type Scope, Speculation} from "./speculation.js";
 
 type Target = Llama | LlamaModel | LlamaContext | LlamaContextSequence;
 
@@ -22,10 +31,16 @@ type Target = Llama | LlamaModel | LlamaContext | LlamaContextSequence;
  * Makes all sequences speculative that are taken from now on, also by a framework that does so for you: those of a
  * context, of a model's new contexts, or of the new models of a `Llama`. Given a sequence, it makes that one speculative.
  * The earlier it is called, the more it can do: only under a `Llama` does a head in the model's own file draft unasked.
+ * An embedding or a ranking context has nothing to draft, and gets foretoken's kernels.
  */
-export async function enableSpeculation(target: Target, options: SpeculationOptions = {}): Promise<Speculation> {
+export async function enableSpeculation(
+  what: Target | LlamaEmbeddingContext | LlamaRankingContext,
+  options: SpeculationOptions = {},
+): Promise<Speculation> {
   checkOptions("enableSpeculation", options, SETUP_OPTIONS);
   checkSetupOptions(options);
+  const inner = innerContextOf(Object(what));
+  const target = inner ?? (what as Target);
   nameOf(target);
   const yieldToThis = heirs.get(target);
   heirs.delete(target);
@@ -33,11 +48,18 @@ export async function enableSpeculation(target: Target, options: SpeculationOpti
   checkCanEnable(target);
   const totals = noTotals();
   const lineage = {totals: [totals], isInherited: false};
+  if (inner) return new Speculation(await EmbeddingScope.open(inner, options, lineage), totals);
   const isOwner = "loadModel" in target || "createContext" in target;
-  return new Speculation(
-    await (isOwner ? enableOwner(target, options, lineage) : enableContext(target, options, lineage)),
-    totals,
-  );
+  const scope = await (isOwner ? enableOwner(target, options, lineage) : enableContext(target, options, lineage));
+  return new Speculation(scope, totals);
+}
+
+/** The absolute path of a draft model or a head that is there. */
+export async function findDraft(location: unknown, signal: AbortSignal | undefined): Promise<string> {
+  const path = await locateDraft(location, signal);
+  if ((await stat(path).catch(() => undefined))?.isFile()) return path;
+  const message = `Cannot load the model ${JSON.stringify(path)}: there is no such file. Give the path of a GGUF file.`;
+  throw codedError("ERR_BAD_MODEL_FILE", message);
 }
 
 async function enableContext(
@@ -59,13 +81,7 @@ async function enableContext(
 /** It rejects now for what shows without a context. Later faults of the draft model cannot fail `createContext`. */
 async function enableOwner(owner: Llama | LlamaModel, options: SpeculationOptions, lineage: Lineage): Promise<Scope> {
   const {signal, ...rest} = options;
-  const draftModelPath =
-    options.draftModelPath === undefined ? undefined : await locateDraft(options.draftModelPath, signal);
-  if (draftModelPath !== undefined && !(await stat(draftModelPath).catch(() => undefined))?.isFile())
-    throw codedError(
-      "ERR_BAD_MODEL_FILE",
-      `Cannot load the model ${JSON.stringify(draftModelPath)}: there is no such file. Give the path of a GGUF file.`,
-    );
+  const draftModelPath = rest.draftModelPath === undefined ? undefined : await findDraft(rest.draftModelPath, signal);
   if ("createContext" in owner && draftModelPath !== undefined) {
     const head = await headFor(owner, draftModelPath);
     if (head) fit(head, owner.fileInfo);
@@ -73,18 +89,16 @@ async function enableOwner(owner: Llama | LlamaModel, options: SpeculationOption
   signal?.throwIfAborted();
   checkCanEnable(owner);
   const inherited = {...rest, draftModelPath};
-  return "loadModel" in owner ? new LlamaScope(owner, inherited, lineage) : ModelScope.open(owner, inherited, lineage);
+  return "loadModel" in owner
+    ? new LlamaScope(inherited, lineage).wrap(owner)
+    : ModelScope.open(owner, inherited, lineage);
 }
 
 function nameOf(target: Target): string {
   const methods = {sequence: "controlledEvaluate", context: "getSequence", model: "createContext", Llama: "loadModel"};
   const name = Object.entries(methods).find(([, method]) => typeof Object(target)[method] === "function")?.[0];
   if (name) return name;
-  throw invalid(
-    "The target of enableSpeculation",
-    "a Llama, a LlamaModel, a LlamaContext or a LlamaContextSequence",
-    target,
-  );
+  throw invalid("The target of enableSpeculation", "a Llama, a model, a context of any kind or a sequence", target);
 }
 
 function checkCanEnable(target: Target): void {
@@ -96,5 +110,5 @@ function checkCanEnable(target: Target): void {
 
 function isEnabled(target: Target): boolean {
   if (isHostSequence(target)) return loopLinks.has(target) || target.tokenPredictor instanceof EnginePredictor;
-  return "getSequence" in target ? sequenceHooksOf(target).enabled !== undefined : enabledOwners.has(target);
+  return enabled.has(target) || ("getSequence" in target && sequenceHooksOf(target).enabled !== undefined);
 }

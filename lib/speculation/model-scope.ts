@@ -1,57 +1,33 @@
 // An enabled model, and an enabled `Llama`. Each wraps the method that makes what is below it, and enables that in turn.
 
-import type {Llama, LlamaContext, LlamaModel} from "node-llama-cpp";
+import {DisposedError, type Llama, type LlamaContext, type LlamaModel, type LlamaModelOptions} from "node-llama-cpp";
 import {messageOf} from "../errors.js";
 import {loadWithHead} from "../head/built-in.js";
 import {isEmbeddingOptions} from "../host/internals/context.js";
 import {replaceMembers} from "../host/internals/replace.js";
 import {hostArithmetic} from "../host/kernels.js";
 import {isLeftAlone} from "../host/left-alone.js";
-import {statusOf} from "../host/notes.js";
 import {warnVisibly} from "../logger.js";
-import type {Status} from "../predictors/stats.js";
+import {idleStatus, type Status} from "../predictors/stats.js";
 import {ContextScope} from "./context-scope.js";
+import {EmbeddingScope} from "./embedding-scope.js";
 import {Members} from "./members.js";
 import {prepareContexts} from "./room.js";
 import {Setup, type SpeculationOptions} from "./setup.js";
-import {heirs, type Lineage, type Scope} from "./speculation.js";
+import {enabled, enabledByApp, heirs, type Lineage, type Scope} from "./speculation.js";
 
 /** They are checked, and the draft model is a file on this machine. */
 export type InheritedOptions = Omit<SpeculationOptions, "draftModelPath" | "signal"> & {
   draftModelPath?: string | undefined;
 };
 
-/** The models and `Llama`s that are enabled. */
-export const enabledOwners = new WeakSet<LlamaModel | Llama>();
-
 abstract class OwnerScope<Member extends LlamaContext | LlamaModel> implements Scope {
   protected readonly members = new Members<Member, Scope>();
   protected isOpen = true;
   readonly #undo: (() => void)[] = [];
 
-  protected constructor(owner: LlamaModel | Llama) {
-    enabledOwners.add(owner);
-    this.#undo.push(() => enabledOwners.delete(owner));
-  }
-
   get status(): Status {
-    const offReason = "It has no context yet.";
-    const unknown = {
-      doorReason: undefined,
-      loop: undefined,
-      fallbackReason: undefined,
-      backend: undefined,
-      device: undefined,
-      vocabulary: undefined,
-    };
-    return (
-      this.members.live().at(-1)?.[1].status ?? {
-        ...hostArithmetic(offReason),
-        ...statusOf(undefined, undefined),
-        ...unknown,
-        offReason,
-      }
-    );
+    return this.members.live().at(-1)?.[1].status ?? idleStatus(hostArithmetic("It has no context."));
   }
 
   async dispose(): Promise<void> {
@@ -65,27 +41,36 @@ abstract class OwnerScope<Member extends LlamaContext | LlamaModel> implements S
     for (const step of this.#undo.splice(0)) step();
   }
 
+  protected claim(owner: LlamaModel | Llama): void {
+    enabled.add(owner);
+    this.atClose(() => enabled.delete(owner));
+  }
+
   protected atClose(step: () => void): void {
     if (this.isOpen) this.#undo.push(step);
     else step();
   }
 
-  /** Whatever goes wrong here costs only speed. */
-  protected async enable(member: Member, open: () => Promise<Scope>): Promise<Member> {
+  /** Whatever goes wrong here costs only speed. It rejects as the host does, if the signal or a disposal has ended the member. */
+  protected async enable(member: Member, signal: AbortSignal | undefined, open: () => Promise<Scope>): Promise<void> {
     try {
       const scope = this.isOpen ? await open() : undefined;
       if (scope && this.isOpen) this.members.add(member, scope);
       else await scope?.dispose();
     } catch (error) {
-      if (!member.disposed) warnVisibly(`foretoken leaves a model or a context as it is: ${messageOf(error)}`);
+      if (!member.disposed && !signal?.aborted)
+        warnVisibly(`foretoken leaves a model or a context as it is: ${messageOf(error)}`);
     }
-    return member;
+    if (signal?.aborted) await member.dispose();
+    signal?.throwIfAborted();
+    if (member.disposed) throw new DisposedError();
   }
 }
 
 export class ModelScope extends OwnerScope<LlamaContext> {
   static async open(model: LlamaModel, options: InheritedOptions, lineage: Lineage): Promise<ModelScope> {
-    const scope = new ModelScope(model);
+    const scope = new ModelScope();
+    scope.claim(model);
     try {
       scope.atClose(await prepareContexts(model, options));
     } catch (error) {
@@ -95,10 +80,15 @@ export class ModelScope extends OwnerScope<LlamaContext> {
     const create = model.createContext.bind(model);
     const createContext: LlamaModel["createContext"] = async (wanted = {}) => {
       const context = await create(wanted);
-      if (isEmbeddingOptions(wanted)) return context;
-      const open = async () =>
-        new ContextScope(await Setup.inherit(context, options), context, {...lineage, isInherited: true});
-      return scope.enable(context, open);
+      const [heir, signal] = [{...lineage, isInherited: true}, wanted.createSignal];
+      await scope.enable(context, signal, async () => {
+        const own = isEmbeddingOptions(wanted)
+          ? await EmbeddingScope.open(context, {...options, signal}, heir)
+          : new ContextScope(await Setup.inherit(context, {...options, signal}), context, heir);
+        lineage.onContext?.(context, own.status);
+        return own;
+      });
+      return context;
     };
     scope.atClose(replaceMembers(model, {createContext}));
     if (lineage.isInherited) heirs.set(model, async () => scope.close());
@@ -107,15 +97,29 @@ export class ModelScope extends OwnerScope<LlamaContext> {
 }
 
 export class LlamaScope extends OwnerScope<LlamaModel> {
-  constructor(llama: Llama, options: InheritedOptions, lineage: Lineage) {
-    super(llama);
+  readonly #options: InheritedOptions;
+  readonly #lineage: Lineage;
+
+  constructor(options: InheritedOptions, lineage: Lineage) {
+    super();
+    [this.#options, this.#lineage] = [options, {...lineage, isInherited: true}];
+  }
+
+  /** Has all of this one's loads come through `load`. */
+  wrap(llama: Llama): this {
     const load = llama.loadModel.bind(llama);
-    const loadModel: Llama["loadModel"] = async (wanted) => {
-      if (isLeftAlone(wanted) || wanted?.vocabOnly || typeof wanted?.modelPath !== "string") return load(wanted);
-      const wantsHead = options.draftHead !== false && options.draftModelPath === undefined;
-      const model = await (wantsHead ? loadWithHead(llama, wanted, () => load(wanted)) : load(wanted));
-      return this.enable(model, () => ModelScope.open(model, options, {...lineage, isInherited: true}));
-    };
-    this.atClose(replaceMembers(llama, {loadModel}));
+    this.claim(llama);
+    this.atClose(replaceMembers(llama, {loadModel: (wanted) => this.load(llama, wanted, () => load(wanted))}));
+    enabledByApp.add(llama);
+    return this;
+  }
+
+  /** @param load The host's own load. */
+  async load(llama: Llama, wanted: LlamaModelOptions, load: () => Promise<LlamaModel>): Promise<LlamaModel> {
+    if (isLeftAlone(wanted) || wanted?.vocabOnly || typeof wanted?.modelPath !== "string") return load();
+    const wantsHead = this.#options.draftHead !== false && this.#options.draftModelPath === undefined;
+    const model = await (wantsHead ? loadWithHead(llama, wanted, load) : load());
+    await this.enable(model, wanted.loadSignal, () => ModelScope.open(model, this.#options, this.#lineage));
+    return model;
   }
 }

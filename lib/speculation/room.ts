@@ -16,13 +16,7 @@ import {builtInHead, bytesOfHead, headFor} from "../head/head.js";
 import {stateBytesOf} from "../host/checkpoint.js";
 import {deviceOf, isRecurrent} from "../host/device.js";
 import {type Bytes, hasRoomFor, megabytes} from "../host/internals/memory.js";
-import {
-  type AroundInit,
-  type ContextOptions,
-  hostFileOf,
-  nativeModelOf,
-  watchNatives,
-} from "../host/internals/natives.js";
+import {type AroundInit, type ContextOptions, hostFileOf, watchContexts} from "../host/internals/natives.js";
 import {replaceMembers} from "../host/internals/replace.js";
 import {notesOn} from "../host/notes.js";
 import {rollbackVerdictOn} from "../host/proof/verdict.js";
@@ -60,12 +54,10 @@ export async function prepareContexts(model: LlamaModel, drafting: Drafting): Pr
   // The host's estimates take the same lock as a context's creation, so they cannot wait until then.
   const state = isRecurrent(model) ? await stateBytesOf(model) : undefined;
   let cut = 0;
-  const stopWatching = watchNatives(model.llama, {
-    context(owner, options, context) {
-      if (owner !== nativeModelOf(model) || options.embeddings) return undefined;
-      [notesOn(context).contextSizeCut, cut] = [cut, 0];
-      return state && withSnapshots(model, state, options, notesOn(context));
-    },
+  const stopWatching = watchContexts(model, (options, context) => {
+    if (options.embeddings) return undefined;
+    [notesOn(context).contextSizeCut, cut] = [cut, 0];
+    return state && withSnapshots(model, state, options, notesOn(context));
   });
   if (deviceOf(model).device === "cpu") return stopWatching;
 

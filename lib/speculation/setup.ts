@@ -5,7 +5,7 @@ import {existsSync} from "node:fs";
 import type {LlamaContext, LlamaContextSequence, TokenPredictor} from "node-llama-cpp";
 import {checkFlag, checkLoadOptions, invalid} from "../checks.js";
 import type {LoadControls} from "../draft/backend.js";
-import type {Taken} from "../draft/cache.js";
+import {take, type Taken} from "../draft/cache.js";
 import {DraftSequence, sharedDraft} from "../draft/draft-sequence.js";
 import {backendOf, type DraftModelSource, isHostSequence} from "../draft/source.js";
 import {codedError, disposedError, hasCode, inUseError, messageOf} from "../errors.js";
@@ -21,17 +21,27 @@ import {notesOn, statusOf} from "../host/notes.js";
 import {log, warnOnce, warnVisibly} from "../logger.js";
 import {PredictorGuard} from "../loop/guard.js";
 import {installLoop} from "../loop/install.js";
+import {checkPromptCacheOption, PromptCache, type PromptCacheOption} from "../loop/prompt-cache.js";
 import {checkMemoryOption, type MemoryOption} from "../memory.js";
 import {absolutePath, isModelUri, locateDraft} from "../model-uri.js";
 import {AdaptiveTokenPredictor} from "../predictors/adaptive.js";
 import {EnginePredictor} from "../predictors/engine.js";
 import type {Status} from "../predictors/stats.js";
 import {unlessAborted} from "../promises.js";
+import {leaveDraftAlone} from "./speculation.js";
 
-export const SETUP_OPTIONS = ["draftModelPath", "draftHead", "memory", "kernels", "signal", "onLoadProgress"] as const;
+export const SETUP_OPTIONS = [
+  "draftModelPath",
+  "draftHead",
+  "memory",
+  "promptCache",
+  "kernels",
+  "signal",
+  "onLoadProgress",
+] as const;
 
 /** What speculative sequences draft from, and how that is loaded. */
-export interface SpeculationOptions extends LoadControls, KernelsOption, MemoryOption {
+export interface SpeculationOptions extends LoadControls, KernelsOption, MemoryOption, PromptCacheOption {
   /**
    * A small model, or a head that was made for the target: the path or file URL of a GGUF file, or an `hf:` or `https:`
    * URI that node-llama-cpp downloads. It runs on the target's kind of device, and is loaded once for the context. The
@@ -55,6 +65,7 @@ export class Setup {
   readonly #memory: SpeculationOptions["memory"];
   readonly #wantsKernels: boolean | "either";
   readonly #lease: Lease;
+  #promptCache: Taken<PromptCache> | undefined;
   #draft: Taken<DraftSequence | Head> | undefined;
 
   private constructor(
@@ -87,6 +98,7 @@ export class Setup {
     const usable = {...options, memory: options.memory?.disposed ? undefined : options.memory};
     const load = (own: SpeculationOptions) => new Setup(context, own, undefined, true).#load(own, undefined);
     return load(usable).catch(async (error: unknown) => {
+      if (options.signal?.aborted || context.disposed) throw error;
       const setup = await load({...usable, draftModelPath: undefined});
       warnVisibly((setup.status.offReason = `A context goes without its draft model. ${messageOf(error)}`));
       return setup;
@@ -100,7 +112,7 @@ export class Setup {
 
   async release(): Promise<void> {
     this.leave();
-    await this.#draft?.release();
+    await Promise.all([this.#draft?.release(), this.#promptCache?.release()]);
   }
 
   /**
@@ -108,8 +120,10 @@ export class Setup {
    * @param open Gives the sequence, whose predictor must be the guard.
    */
   apply(given: TokenPredictor | undefined, open: (guard: PredictorGuard) => LlamaContextSequence) {
-    if (given instanceof EnginePredictor && given.kernelsOption !== undefined)
-      ContextKernels.of(this.#context).check(given.kernelsOption);
+    const wish = given instanceof EnginePredictor ? given.kernelsOption : undefined;
+    if (wish !== undefined) ContextKernels.of(this.#context).check(wish);
+    const theirs = (given as {draftSequence?: unknown} | undefined)?.draftSequence;
+    if (isHostSequence(theirs) && theirs.context !== this.#context) leaveDraftAlone(theirs);
     const draftSequence = this.#draft?.value;
     const live = <T extends {disposed: boolean}>(part: T | undefined) => (part?.disposed ? undefined : part);
     const predictor =
@@ -118,12 +132,14 @@ export class Setup {
         draftSequence: live(draftSequence) as DraftSequence | undefined,
         memory: live(this.#memory),
       });
+    const promptCache = live(this.#promptCache?.value);
+    if (promptCache && !given && predictor instanceof EnginePredictor) predictor.sharePrompts();
     const guard = new PredictorGuard(predictor);
     const sequence = open(guard);
-    const lease = ContextKernels.of(this.#context).join(this.#wantsKernels);
+    const lease = ContextKernels.of(this.#context).join(wish ?? this.#wantsKernels);
     const leave = atEndOf(sequence, lease.release);
     guard.hideOn(sequence);
-    const uninstall = installLoop(sequence, predictor, guard);
+    const uninstall = installLoop(sequence, predictor, guard, promptCache);
     owners.set(predictor, sequence);
     if (predictor instanceof EnginePredictor) predictor.meet(sequence);
     const uncover = predictor instanceof EnginePredictor ? undefined : guard.coverInputTokens(sequence);
@@ -135,6 +151,7 @@ export class Setup {
       const [{signal}, {proving}] = [options, Door.of(this.#context)];
       if (given === undefined) this.#draft = await this.#takeDraft(options);
       if (proving) await unlessAborted(proving, signal);
+      this.#promptCache = await this.#takePromptCache(options);
       const own = given instanceof EnginePredictor ? (given as {draftSequence?: unknown}).draftSequence : undefined;
       await this.#meetModel(own instanceof DraftSequence || isHostSequence(own) ? own : this.#draft?.value);
       signal?.throwIfAborted();
@@ -143,6 +160,14 @@ export class Setup {
       await this.release();
       throw error;
     }
+  }
+
+  async #takePromptCache({promptCache, signal}: SpeculationOptions): Promise<Taken<PromptCache> | undefined> {
+    const [context, maxBytes] = [this.#context, checkPromptCacheOption(promptCache)];
+    if (maxBytes === undefined || context.disposed) return undefined;
+    if (Door.of(context).reason !== undefined)
+      return void warnOnce(`The prompt cache is off. ${Door.of(context).reason}`);
+    return take(context, "prompt cache", async () => new PromptCache(context, maxBytes), signal);
   }
 
   async #takeDraft(options: SpeculationOptions): Promise<Taken<DraftSequence | Head> | undefined> {
@@ -201,6 +226,7 @@ export function checkSetupOptions(options: SpeculationOptions): void {
   checkFlag("kernels", options.kernels);
   checkFlag("draftHead", options.draftHead);
   checkMemoryOption(options.memory);
+  checkPromptCacheOption(options.promptCache);
   options.signal?.throwIfAborted();
 }
 

@@ -145,9 +145,9 @@ impl Actor {
 
     pub fn open(&mut self, id: SequenceId, config: Config, setup: SequenceSetup) {
         let SequenceSetup { host, users_chain, cancellation } = setup;
-        let (settings, priority, translation) = Default::default();
+        let (settings, priority, translation, grammar) = Default::default();
         let sampler = Arc::new(Mutex::new(DraftSampler::new(users_chain.clone())));
-        let client = Client { host, cancellation, settings, priority, sampler, translation };
+        let client = Client { host, cancellation, settings, priority, sampler, translation, grammar };
         let (effort, fault, model, side_texts, is_lost) = Default::default();
         let sequence =
             Sequence { client, users_chain, effort, fault, config: config.clone(), model, side_texts, is_lost };
@@ -181,6 +181,12 @@ impl Actor {
         let Some(sequence) = self.sequences.get_mut(&id) else { return };
         if matches!(event, Event::Input(_) | Event::PredictedOutput(_) | Event::Costs(_)) {
             sequence.side_texts.insert(discriminant(&event), event.clone());
+        }
+        match (&event, &mut sequence.client.grammar) {
+            (Event::Push(tokens), Some((_, since))) => since.extend(tokens),
+            (Event::Grammar(new), grammar) => *grammar = new.clone().map(|new| (new, Vec::new())),
+            (Event::Reset { .. }, grammar) => *grammar = None,
+            _ => {}
         }
         if matches!(event, Event::Reset { .. } | Event::ForgetHistory) {
             if std::mem::take(&mut sequence.is_lost) {

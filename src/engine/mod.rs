@@ -7,7 +7,7 @@ pub mod bridge;
 pub mod types;
 mod worker;
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use actor::{Commands, SequenceSetup};
@@ -27,6 +27,7 @@ use crate::chain::NativeChain;
 use crate::costs::{BatchTimes, MeasuredCosts};
 use crate::draft_context::NativeDraftContext;
 use crate::error::{Error, cancelled, coded};
+use crate::grammar::NativeGrammars;
 use crate::memory::NativeMemory;
 use crate::promise::{Settler, in_background};
 use crate::runtime::{Scope, lock};
@@ -117,7 +118,7 @@ impl NativeEngine {
         };
         let config = Config { memory: memory.map(|it| it.memory.clone()), ..config.into() };
         self.commands.send(move |actor| actor.open(id, config, setup));
-        NativeSequence { commands: self.commands.clone(), cancellation, id }
+        NativeSequence { commands: self.commands.clone(), cancellation, has_slow_grammar: Arc::default(), id }
     }
 
     /// Has a reply for each member, or none at all when the thread ends. It is a promise only if they are not ready.
@@ -208,6 +209,8 @@ impl Drop for NativeModel {
 pub struct NativeSequence {
     commands: Commands,
     cancellation: CancellationToken,
+    /// Until the next reset.
+    has_slow_grammar: Arc<AtomicBool>,
     #[napi(readonly)]
     pub id: u32,
 }
@@ -239,6 +242,15 @@ impl NativeSequence {
         self.commands.run_or_send(move |actor| actor.set_sampling(id, sampling.into()));
     }
 
+    /// Takes the `AddonGrammarEvaluationState` that binds the next token, if one does. Returns whether it has a copy of it.
+    #[napi]
+    pub fn set_grammar(&self, env: Env, grammars: &NativeGrammars, state: Option<Object>) -> bool {
+        let grammar = state.and_then(|state| grammars.copy(env, state, self.has_slow_grammar.clone()));
+        let is_copied = grammar.is_some();
+        self.tell(Event::Grammar(grammar));
+        is_copied
+    }
+
     #[napi]
     pub fn set_priority(&self, priority: u32) {
         let id = self.id;
@@ -262,6 +274,7 @@ impl NativeSequence {
 
     #[napi]
     pub fn reset(&self, tokens: Uint32Array, cached: u32, is_repeatable: bool) {
+        self.has_slow_grammar.store(false, Ordering::Relaxed);
         self.tell(Event::Reset { tokens: tokens.to_vec(), cached: cached as usize, is_repeatable });
     }
 
@@ -297,7 +310,7 @@ impl NativeSequence {
 
     fn tell(&self, event: Event) {
         let is_quick = matches!(&event, Event::Push(tokens) if tokens.len() == 1)
-            || matches!(event, Event::Candidates(_) | Event::Stop { .. });
+            || matches!(event, Event::Candidates(_) | Event::Grammar(_) | Event::Stop { .. });
         let (id, commands) = (self.id, &self.commands);
         let tell = move |actor: &mut actor::Actor| actor.tell(id, event);
         if is_quick { commands.run_or_send(tell) } else { commands.send(tell) }

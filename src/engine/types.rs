@@ -16,6 +16,7 @@ pub struct EngineConfig {
     pub retrieves: bool,
     /// Limits retrieval to matches of this length within the current state.
     pub ngram_size: Option<u32>,
+    pub shares_prompts: Option<bool>,
 }
 
 impl From<EngineConfig> for Config {
@@ -31,6 +32,7 @@ impl From<EngineConfig> for Config {
                 None => Retrieval::Longest,
             },
             memory: None,
+            shares_prompts: config.shares_prompts.unwrap_or(false),
         }
     }
 }
@@ -118,6 +120,7 @@ impl ModelInfo {
 pub enum PassDemand {
     Everything {},
     Loop { room: u32, usable: u32 },
+    Opening { room: u32 },
     HostLoop { room: u32 },
     Prompt { size: u32, unread: u32 },
 }
@@ -127,6 +130,7 @@ impl From<Demand> for PassDemand {
         match demand {
             Demand::Everything => Self::Everything {},
             Demand::Loop { room, usable } => Self::Loop { room: room as u32, usable: usable as u32 },
+            Demand::Opening { room } => Self::Opening { room: room as u32 },
             Demand::HostLoop { room } => Self::HostLoop { room: room as u32 },
             Demand::Prompt { size, unread } => Self::Prompt { size: size as u32, unread: unread as u32 },
         }
@@ -145,6 +149,7 @@ impl From<PassMember> for Member {
         let demand = match demand {
             PassDemand::Everything {} => Demand::Everything,
             PassDemand::Loop { room, usable } => Demand::Loop { room: room as usize, usable: usable as usize },
+            PassDemand::Opening { room } => Demand::Opening { room: room as usize },
             PassDemand::HostLoop { room } => Demand::HostLoop { room: room as usize },
             PassDemand::Prompt { size, unread } => Demand::Prompt { size: size as usize, unread: unread as usize },
         };

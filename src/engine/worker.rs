@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use foretoken_core::estimate::Survey;
 use foretoken_core::vocabulary::{Fit, Mapping, Row, Translated, Translation};
-use foretoken_core::{Effort, Evaluation, Guess, Reply, Token};
+use foretoken_core::{Effort, Evaluation, Guess, Reply, SharedGrammar, Token};
 use foretoken_llama::sampling::{Candidates, DraftSampler, Outside, Settings};
 use foretoken_llama::{Request, Result};
 use tokio_util::sync::CancellationToken;
@@ -31,6 +31,20 @@ pub struct Client {
     /// These two last from job to job. A job keeps those that it started with when they are replaced.
     pub sampler: Arc<Mutex<DraftSampler>>,
     pub translation: Arc<Mutex<Option<Translation>>>,
+    /// A copy of the target's grammar, and the real tokens since that was made.
+    pub grammar: Option<(SharedGrammar, Vec<Token>)>,
+}
+
+/// JavaScript is asked about the grammar only where there is no copy of it.
+impl Outside for Client {
+    fn allowed(&self, drafted: &[Token], tokens: Vec<Token>) -> Result<Vec<Token>> {
+        let Some((grammar, since)) = &self.grammar else { return self.host.allowed(drafted, tokens) };
+        Ok(grammar.after(&[since, drafted].concat()).map_or_else(|| tokens.clone(), |it| it.allowed(&tokens)))
+    }
+
+    fn custom(&self, index: usize, answer: &[Token], candidates: Candidates) -> Result<Candidates> {
+        self.host.custom(index, answer, candidates)
+    }
 }
 
 pub struct Worker {
@@ -73,8 +87,13 @@ impl Worker {
         let Some(client) = client else { return Request { slot: job.slot, ..Request::default() } };
         let mut sampler = lock(&client.sampler);
         sampler.configure(client.settings.clone());
-        let common =
-            Request { slot: job.slot, batch_size: job.batch_size, most_read: job.most_read, ..Request::default() };
+        let common = Request {
+            slot: job.slot,
+            batch_size: job.batch_size,
+            most_read: job.most_read,
+            is_shared: job.is_shared,
+            ..Request::default()
+        };
         if self.mapping.fit != Fit::Text {
             return Request {
                 tokens: job.tokens.iter().map(|&token| self.mapping.to_draft(token)).collect(),
@@ -112,7 +131,7 @@ impl Worker {
                 .map(|row| Candidates::from_pairs(row.pairs().filter_map(mapped)))
                 .collect::<Result<_>>()?;
         }
-        let mut guesses = lock(&client.sampler).guess(&job, candidates, &*client.host)?;
+        let mut guesses = lock(&client.sampler).guess(&job, candidates, client)?;
         let grown = grown.filter(|_| guesses.len() + 1 == job.outputs);
         guesses
             .extend(grown.map(|(token, probability)| Guess { replaces_last: true, ..Guess::new(token, probability) }));

@@ -17,6 +17,8 @@ pub struct Config {
     pub fills_with_doubtful: bool,
     pub retrieval: Retrieval,
     pub memory: Option<Memory>,
+    /// Whether the draft model may start from what it has read for other such sequences, and keeps its text for them.
+    pub shares_prompts: bool,
 }
 
 impl Default for Config {
@@ -28,6 +30,7 @@ impl Default for Config {
             fills_with_doubtful: false,
             retrieval: Retrieval::Longest,
             memory: None,
+            shares_prompts: false,
         }
     }
 }
@@ -167,6 +170,8 @@ pub enum Demand {
     Everything,
     /// A loop that takes at most `room` tokens and can accept the first `usable` of them.
     Loop { room: usize, usable: usize },
+    /// The same for the answer's first pass, in which the draft follows a short prompt. No model delays that.
+    Opening { room: usize },
     /// node-llama-cpp's own loop, which takes at most `room` tokens, accepts one of them, and cannot fill a pass up.
     HostLoop { room: usize },
     /// No draft: the target reads `size` tokens of the prompt, and `unread` more after this pass. The draft model

@@ -68,7 +68,8 @@ impl Engine {
         });
         let Some(Scheduled { sequence, budget }) = self.sequences.get_mut(&id) else { return };
         sequence.hand_back(&mut self.models);
-        if let Some(Seat { model, slot, .. }) = sequence.drafter.as_ref().map(|drafter| drafter.seat)
+        if let Some(Seat { model, slot, .. }) =
+            sequence.drafter.as_ref().filter(|it| !it.is_shared).map(|drafter| drafter.seat)
             && let Some(model) = self.models.drafts.get_mut(&model).filter(|model| model.traits.is_private)
         {
             model.abandoned.push(slot);
@@ -160,8 +161,9 @@ impl Engine {
     fn erase(&mut self) {
         for (&id, model) in self.models.drafts.iter_mut().filter(|(_, model)| model.running.is_none()) {
             if let Some(slot) = model.abandoned.pop() {
-                model.running = Some(Vec::new());
-                self.jobs.push_back((id, Job::Evaluate(vec![Evaluation { slot, ..Evaluation::default() }])));
+                let job = Job::Evaluate(vec![Evaluation { slot, ..Evaluation::default() }]);
+                model.start(&job);
+                self.jobs.push_back((id, job));
             }
         }
         let drafters = self.sequences.values_mut().filter_map(|scheduled| scheduled.sequence.drafter.as_mut());
@@ -172,7 +174,7 @@ impl Engine {
 
     fn start(&mut self, jobs: impl IntoIterator<Item = (ModelId, Job)>) {
         for (id, job) in jobs {
-            self.models.drafts.entry(id).and_modify(|model| model.running = Some(job.sequences()));
+            self.models.drafts.entry(id).and_modify(|model| model.start(&job));
             self.jobs.push_back((id, job));
         }
     }

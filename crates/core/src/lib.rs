@@ -26,6 +26,7 @@
 mod config;
 mod engine;
 pub mod estimate;
+mod grammar;
 pub mod index;
 mod memory;
 mod models;
@@ -37,6 +38,7 @@ pub mod vocabulary;
 
 pub use config::{Config, Demand, Device, HeadTraits, ModelTraits, Retrieval, Target};
 pub use engine::{Action, Engine, Ticket};
+pub use grammar::{Grammar, SharedGrammar};
 pub use memory::Memory;
 pub use placement::Placement;
 pub use proposer::draft_model::{Effort, Evaluation, Guess, Job, Outcome, Reply};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::estimate::{AnswerLengths, CostTable, Costs, Experience, Pace, PassCosts, Source, StepCosts};
-use crate::{ModelId, ModelTraits, SequenceId, Target};
+use crate::{Evaluation, Job, ModelId, ModelTraits, SequenceId, Target, Token};
 
 pub struct Model {
     pub traits: ModelTraits,
@@ -13,12 +13,23 @@ pub struct Model {
     pub running: Option<Vec<SequenceId>>,
     /// Slots that hold the text of a sequence that has ended.
     pub abandoned: Vec<usize>,
+    /// The text in each slot that is there to be shared.
+    pub shared: BTreeMap<usize, Vec<Token>>,
 }
 
 impl Model {
     pub fn new(traits: ModelTraits) -> Self {
-        let (experience, running, abandoned) = Default::default();
-        Self { traits, costs: StepCosts::new(&traits), experience, running, abandoned }
+        let (experience, running, abandoned, shared) = Default::default();
+        Self { traits, costs: StepCosts::new(&traits), experience, running, abandoned, shared }
+    }
+
+    pub fn start(&mut self, job: &Job) {
+        self.running = Some(job.sequences());
+        let Job::Evaluate(evaluations) = job else { return };
+        for Evaluation { slot, tokens, real, is_shared, .. } in evaluations {
+            let text = self.shared.entry(*slot).or_default();
+            tokens[..if *is_shared { *real } else { 0 }].clone_into(text);
+        }
     }
 }
 
@@ -61,6 +72,7 @@ impl Models {
             is_interleaved: false,
             snapshots: self.target.snapshots,
             head,
+            lead: 0,
         }
     }
 

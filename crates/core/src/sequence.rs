@@ -7,7 +7,7 @@ use crate::estimate::{Claim, CostTable, Experience};
 use crate::models::Models;
 use crate::proposer::draft_model::{self, Drafter, Purpose, Seat, Step};
 use crate::proposer::{Hints, Proposers, Ranked};
-use crate::{Candidate, Config, Guess, ModelId, Reply, Target, Token};
+use crate::{Candidate, Config, Guess, ModelId, Reply, SharedGrammar, Target, Token};
 
 /// The number of real tokens that a probe guesses.
 const PROBE_OUTPUTS: usize = 10;
@@ -44,6 +44,8 @@ pub enum Event {
     PredictedOutput(Vec<Token>),
     /// What the target ranked first after the refuted tokens of a draft.
     Candidates(Vec<Ranked>),
+    /// The grammar that binds the target's next token, if one does. It is followed through real tokens until the next.
+    Grammar(Option<SharedGrammar>),
     /// The way the model's guesses are sampled has changed.
     ForgetGuesses,
     /// Empties the state, and keeps nothing of what was ever in it, in the model's cache either.
@@ -110,9 +112,15 @@ impl Sequence {
         self.state.len() - self.answer.prompt
     }
 
+    /// The tokens of a short prompt that go before the last one in the next pass, if that is the answer's first.
+    pub fn lead(&self) -> usize {
+        let unread = self.answer.prompt.saturating_sub(self.answer.cached);
+        if self.written() == 0 { unread.saturating_sub(1) } else { 0 }
+    }
+
     pub fn set_model(&mut self, seat: Option<Seat>, models: &mut Models) {
         let traits = seat.and_then(|seat| Some((seat, models.drafts.get(&seat.model)?.traits)));
-        self.drafter = traits.map(|(seat, traits)| Drafter::new(seat, traits, self.config.max_tokens, &self.state));
+        self.drafter = traits.map(|(seat, traits)| Drafter::new(seat, traits, &self.config, &self.state));
         self.awaits_model = false;
         self.begin(models);
     }
@@ -141,6 +149,7 @@ impl Sequence {
             Event::Input(tokens) => self.proposers.each().for_each(|it| it.set_input(&tokens, &self.state)),
             Event::PredictedOutput(tokens) => self.proposers.each().for_each(|it| it.set_predicted_output(&tokens)),
             Event::Candidates(ranked) => self.proposers.each().for_each(|it| it.hear_candidates(&ranked)),
+            Event::Grammar(grammar) => self.proposers.each().for_each(|it| it.set_grammar(grammar.as_ref())),
             Event::ForgetGuesses => self.drafter.iter_mut().for_each(Drafter::forget_path),
             Event::ForgetHistory => {
                 self.reset(Vec::new(), models);
@@ -204,7 +213,7 @@ impl Sequence {
             // What was learned since the step may favour the other token, but the path rests on this one.
             let probability =
                 if best.token == token { best.probability } else { best.probability.min(1.0 - best.probability) };
-            candidates.push(Candidate { token, probability, ..best });
+            candidates.push(Candidate { token, probability, source: walk.credit(token, best.source) });
             reach *= probability;
             walk.advance(token);
         }
@@ -212,7 +221,7 @@ impl Sequence {
         let known = candidates.len();
         while candidates.len() < longest && (candidates.len() < owed || reach >= NEGLIGIBLE) {
             let Some(hint) = acceptance.best_hint(&walk.hints).filter(|it| target.can_verify(it.token)) else { break };
-            candidates.push(hint);
+            candidates.push(Candidate { source: walk.credit(hint.token, hint.source), ..hint });
             reach *= hint.probability;
             walk.advance(hint.token);
         }
@@ -241,6 +250,9 @@ impl Sequence {
             self.experience.clone_from(models.experience(self.model()));
             self.experience.acceptance.trust.begin_answer();
             self.experience.pace.begin_answer();
+        }
+        if let Some(drafter) = &mut self.drafter {
+            drafter.start_from(models.drafts.get(&drafter.seat.model).into_iter().flat_map(|it| it.shared.values()));
         }
     }
 

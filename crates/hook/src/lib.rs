@@ -26,7 +26,7 @@ use std::sync::{Mutex, PoisonError};
 pub use abi::{Lookup, function, linked};
 use cpu::Cpu;
 pub use hook::Hook;
-pub use host::{ContextParameters, Door, Expected, HostKernels, ModelParameters, addon_file_of, own_file};
+pub use host::{ContextParameters, Door, Expected, HostKernels, ModelParameters, addon_file_of, own_file, sampler_in};
 pub use pool::Pool;
 pub use settings::cores;
 

@@ -72,15 +72,18 @@ api! {
 
 /// A `llama_context` with the functions of the llama.cpp that has made it, and what that says about its model.
 #[derive(Clone, Copy)]
-pub(crate) struct Raw {
-    pub api: Api,
-    pub context: Context,
+pub struct Raw {
+    pub(crate) api: Api,
+    pub(crate) context: Context,
     pub vocabulary_size: usize,
     /// Whether part of its state cannot be cut, only restored.
     pub is_recurrent: bool,
     /// The tokens in its sliding window, if it has one and is not recurrent.
     pub window: Option<usize>,
 }
+
+// SAFETY: it is only an address. Each use says that the context is alive and otherwise unused, whatever the thread.
+unsafe impl Send for Raw {}
 
 impl Raw {
     /// # Safety

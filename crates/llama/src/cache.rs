@@ -9,8 +9,8 @@ use std::ops::Range;
 use foretoken_core::{Token, common_prefix};
 use llama_cpp_sys_2 as sys;
 
-use crate::Checkpoint;
 use crate::api::Raw;
+use crate::{Checkpoint, SavedState};
 
 /// The latest two serve refuted drafts, and the others a new turn that changes an earlier answer.
 const MOST_CHECKPOINTS: usize = 4;
@@ -28,6 +28,8 @@ pub(crate) struct Cache {
     pub usage: Usage,
     /// Whether the sequence is ours to change. One of a borrowed context may be its user's.
     pub is_usable: bool,
+    /// Whether others may start from its tokens.
+    pub is_shared: bool,
     raw: Raw,
     id: i32,
     tokens: Vec<Token>,
@@ -43,6 +45,7 @@ impl Cache {
         Self {
             usage: Usage::default(),
             is_usable: true,
+            is_shared: false,
             raw,
             id: id as i32,
             tokens: Vec::new(),
@@ -78,6 +81,15 @@ impl Cache {
     /// Keeps as much as it can of what it has in common with the start of `tokens`.
     pub fn keep_start_of(&mut self, tokens: &[Token]) {
         self.truncate(common_prefix(tokens, &self.tokens));
+    }
+
+    /// Takes the tokens and the state of another sequence of the context.
+    pub fn copy(&mut self, source: &Self) {
+        self.clear();
+        // SAFETY: both sequences exist.
+        if unsafe { SavedState::of(self.raw, source.id).is_some_and(|state| state.put_into(self.raw, self.id)) } {
+            self.tokens.clone_from(&source.tokens);
+        }
     }
 
     /// Cuts a range out and moves the rest up. Where llama.cpp cannot, the rest goes too.

@@ -22,9 +22,6 @@ pub struct Checkpoint {
     pub(crate) length: Option<usize>,
 }
 
-// SAFETY: a llama.cpp context may be used from any thread, one at a time.
-unsafe impl Send for Checkpoint {}
-
 impl Checkpoint {
     /// # Safety
     /// It must be a `llama_context` of the llama.cpp that the functions are from, with this sequence. It must be alive and

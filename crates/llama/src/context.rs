@@ -16,6 +16,7 @@ use crate::cache::{Cache, Usage};
 use crate::library::with_logged_error;
 use crate::own::OwnContext;
 use crate::sampling::Candidates;
+use crate::saved_state::best_source;
 use crate::{Checkpoint, Error, Model, Result, guard, threads};
 
 /// Polled from the compute threads; true ends the evaluation early.
@@ -53,6 +54,7 @@ pub struct Request {
     pub erased: Vec<Range<usize>>,
     pub batch_size: Option<usize>,
     pub most_read: Option<usize>,
+    pub is_shared: bool,
     /// Whether all tokens far below the top are wanted too, and otherwise which of them.
     pub needs_all_logits: bool,
     pub adjusted: Vec<Token>,
@@ -180,7 +182,7 @@ impl Context {
 
     /// Serves requests for different slots together. Returns their candidates, and how many tokens it evaluated.
     pub fn evaluate(&mut self, requests: &[Request], interrupt: Interrupt) -> Result<(Vec<Vec<Candidates>>, usize)> {
-        for (index, Request { slot, tokens, outputs, erased, .. }) in requests.iter().enumerate() {
+        for (index, Request { slot, tokens, outputs, erased, is_shared, .. }) in requests.iter().enumerate() {
             let is_alone = requests[..index].iter().all(|other| other.slot != *slot);
             let fits = is_alone && tokens.len() <= self.limits.size as usize && *outputs <= tokens.len();
             let Some(cache) = self.caches.get_mut(*slot).filter(|_| fits) else {
@@ -188,7 +190,9 @@ impl Context {
             };
             if cache.is_usable {
                 erased.iter().for_each(|range| cache.erase(range.clone(), self.limits.can_shift));
-                cache.keep_start_of(&tokens[..tokens.len() - outputs]);
+                cache.is_shared = *is_shared;
+                self.start_from_others(*slot, &tokens[..tokens.len() - outputs]);
+                self.caches[*slot].keep_start_of(&tokens[..tokens.len() - outputs]);
             } else if !tokens.is_empty() {
                 return Err(Error::Evaluation("its sequence is disposed".into()));
             }
@@ -209,6 +213,15 @@ impl Context {
                 let logits = unsafe { self.raw.logits(index) }.ok_or_else(|| self.lack_of_logits())?;
                 rows[entry.request].push(requests[entry.request].candidates(logits)?);
             }
+        }
+    }
+
+    /// Copies the shared slot that has the most of these tokens, if that saves reading them.
+    fn start_from_others(&mut self, slot: usize, tokens: &[Token]) {
+        let shared = self.caches.iter().enumerate().filter(|(_, cache)| cache.is_shared && self.caches[slot].is_shared);
+        let source = best_source(shared.map(|(at, cache)| (at, cache.tokens())), self.caches[slot].tokens(), tokens);
+        if let Some(Ok([source, own])) = source.map(|source| self.caches.get_disjoint_mut([source, slot])) {
+            own.copy(source);
         }
     }
 

@@ -16,6 +16,8 @@ export interface NativeContext extends Loadable {
   getSequenceKvCacheMaxPosition(lane: number): number;
   restoreCheckpoint(checkpoint: object, lastPosition: number, lane: number): Promise<boolean>;
   disposeSequence(lane: number): void;
+  setLora?(): void;
+  setLoras?(): void;
 }
 
 /** One sequence's tokens in a batch. */
@@ -33,6 +35,7 @@ interface Bindings {
   AddonContext: new (model: NativeModel, options: ContextOptions) => NativeContext;
   AddonModel: new (path: string, options: ModelOptions) => NativeModel;
   AddonContextSequenceCheckpoint: new () => {init(context: NativeContext, lane: number): unknown; dispose(): void};
+  AddonGrammarEvaluationState?: {prototype: unknown};
   AddonSampler: {
     canBeNextTokenForGrammarEvaluationState(state: unknown, token: Token): boolean;
     acceptGrammarEvaluationStateToken(state: unknown, token: Token): void;
@@ -177,6 +180,25 @@ async function inVulkanTurn<T>(context: LlamaContext, action: () => Promise<T>):
 export function keepAlive(context: LlamaContext): () => void {
   const handle = membersOf(context)._backendContextDisposeGuard.createPreventDisposalHandle();
   return () => handle.dispose();
+}
+
+/** The context inside an embedding or a ranking context. Nothing for any other value. */
+export function innerContextOf(owner: object): LlamaContext | undefined {
+  const isKnown = "getEmbeddingFor" in owner || "rankAll" in owner;
+  return isKnown ? (owner as {_llamaContext?: LlamaContext})._llamaContext : undefined;
+}
+
+const loraChanges = new WeakMap<LlamaContext, {count: number}>();
+
+/** How often its adapters have changed since this was first asked. */
+export function loraChangesOf(context: LlamaContext): number {
+  const [known, changes] = [loraChanges.get(context), {count: 0}];
+  if (known) return known.count;
+  loraChanges.set(context, changes);
+  const cache = nativeContextOf(context);
+  for (const name of ["setLora", "setLoras"] as const)
+    if (cache[name]) wrap(cache, name, (set) => (changes.count++, set()));
+  return 0;
 }
 
 /** Whether these options of `createContext` are those of an embedding or a ranking context. */

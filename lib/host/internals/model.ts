@@ -19,6 +19,19 @@ function nativeState(state: LlamaGrammarEvaluationState): unknown {
   return (state as unknown as {_state: unknown})._state;
 }
 
+/** The host's `AddonGrammarEvaluationState` in it, if it has one. */
+export function nativeGrammarOf(model: LlamaModel, state: LlamaGrammarEvaluationState): object | undefined {
+  const inner = nativeState(state) as object | undefined;
+  return inner && Object.getPrototypeOf(inner) === bindingsOf(model).AddonGrammarEvaluationState?.prototype
+    ? inner
+    : undefined;
+}
+
+/** Whether this is the function by which the host's chats give their grammar. That only reads, so anyone may call it. */
+export function isChatsGrammarFunction(option: () => unknown): boolean {
+  return String(option).includes("return this.functionsEvaluationState;");
+}
+
 /** `token` must be in the model's vocabulary, or the process ends. */
 export function grammarAllows(model: LlamaModel, state: LlamaGrammarEvaluationState, token: Token): boolean {
   return grammarFunctions(model).canBeNextTokenForGrammarEvaluationState(nativeState(state), token);

@@ -101,53 +101,61 @@ export async function evaluateBare(
 /** Stands in for an object's `init`. `parameters` throws the reason if they cannot be found. */
 export type AroundInit<Parameters> = (init: () => Promise<boolean>, parameters: () => Parameters) => Promise<boolean>;
 
-export interface Watchers {
-  model?(path: string, options: ModelOptions, model: NativeModel): AroundInit<NativeModelParameters> | undefined;
-  context?(
-    model: NativeModel,
-    options: ContextOptions,
-    context: NativeContext,
-  ): AroundInit<NativeContextParameters> | undefined;
+type ModelWatcher = (
+  path: string,
+  options: ModelOptions,
+  model: NativeModel,
+) => AroundInit<NativeModelParameters> | undefined;
+type ContextWatcher = (
+  options: ContextOptions,
+  context: NativeContext,
+) => AroundInit<NativeContextParameters> | undefined;
+
+const modelWatchers = new WeakMap<Llama, Set<ModelWatcher>>();
+/** By the model, so that a watcher lives no longer than that. */
+const contextWatchers = new WeakMap<NativeModel, ContextWatcher[]>();
+
+/** Shows the watcher each native model that the host makes, until the result is called. */
+export function watchModels(llama: Llama, watcher: ModelWatcher): () => void {
+  const all = startWatching(llama).add(watcher);
+  return () => void all.delete(watcher);
 }
 
-const watched = new WeakMap<Llama, Set<Watchers>>();
-
-/** Shows each native object that the host makes from now on to the watchers, until the result is called. */
-export function watchNatives(llama: Llama, watchers: Watchers): () => void {
-  const all = watched.get(llama) ?? startWatching(llama);
-  watched.set(llama, all.add(watchers));
-  return () => void all.delete(watchers);
+/** The same for the native contexts of one model. Of several watchers, the latest counts. */
+export function watchContexts(model: LlamaModel, watcher: ContextWatcher): () => void {
+  const all = contextWatchers.get(nativeModelOf(model)) ?? [];
+  startWatching(model.llama);
+  contextWatchers.set(nativeModelOf(model), (all.push(watcher), all));
+  return () => void (all.includes(watcher) && all.splice(all.indexOf(watcher), 1));
 }
 
-function startWatching(llama: Llama): Set<Watchers> {
-  const [all, bindings] = [new Set<Watchers>(), bindingsOf({llama})];
-  const offer = <Found>(
-    object: Loadable,
-    ask: (watchers: Watchers) => AroundInit<Found> | undefined,
-    find: () => Found,
-  ) => {
-    const init = object.init.bind(object);
-    let around: AroundInit<Found> | undefined;
-    for (const watchers of all) around ??= ask(watchers);
-    // The object must not keep the watchers alive.
-    if (around) replaceMembers(object, {init: () => (Reflect.deleteProperty(object, "init"), around(init, find))});
-    return object;
-  };
+function startWatching(llama: Llama): Set<ModelWatcher> {
+  const known = modelWatchers.get(llama);
+  if (known) return known;
+  const [all, bindings] = [new Set<ModelWatcher>(), bindingsOf({llama})];
   bindings.AddonModel = new Proxy(bindings.AddonModel, {
     construct(Real, [path, options]) {
       const model = new Real(path, options);
-      const find = () => new native.NativeModelParameters(model, options.gpuLayers);
-      return offer(model, (watchers) => watchers.model?.(path, options, model), find);
+      const around = [...all].map((watcher) => watcher(path, options, model)).find(Boolean);
+      return withInit(model, around, () => new native.NativeModelParameters(model, options.gpuLayers));
     },
   });
   bindings.AddonContext = new Proxy(bindings.AddonContext, {
     construct(Real, [model, options]) {
       const context = new Real(model, options);
       const find = () => new native.NativeContextParameters(context, model, options.batchSize, options.sequences);
-      return offer(context, (watchers) => watchers.context?.(model, options, context), find);
+      return withInit(context, contextWatchers.get(model)?.at(-1)?.(options, context), find);
     },
   });
+  modelWatchers.set(llama, all);
   return all;
+}
+
+function withInit<Found>(object: Loadable, around: AroundInit<Found> | undefined, find: () => Found): Loadable {
+  const init = object.init.bind(object);
+  // The object must not keep the watcher alive.
+  if (around) replaceMembers(object, {init: () => (Reflect.deleteProperty(object, "init"), around(init, find))});
+  return object;
 }
 
 /**

@@ -214,6 +214,8 @@ export function guardStockLoop(sequence: LlamaContextSequence): SlidingWindow | 
 export class SequenceInternals {
   /** How many more tokens the cache holds than it would in plain decoding. */
   tokensAhead = 0;
+  /** Whether the cache is what reading its tokens gives. A cut in the middle or a loaded state ends that. */
+  isAsRead = false;
   readonly batches: Batches;
   readonly window: SlidingWindow | undefined;
   readonly #forDrafts: SequenceMembers;
@@ -241,10 +243,16 @@ export class SequenceInternals {
     const members = this.#members;
     // A generation of the host's own loop that is resumed later must not take the hidden tokens for its own.
     members._tokenPredictorOwner = {};
-    const withoutDrafts =
-      (original: Method): Method =>
-      (...parameters) =>
-        hooks.withoutDrafts(() => original.apply(members, parameters));
+    const withoutDrafts = (name: (typeof WHOLE_CACHE)[number]): Method => {
+      const original = members[name];
+      return (...parameters) =>
+        hooks.withoutDrafts(() => {
+          const ranges = name === "_eraseContextTokenRanges" ? (parameters[0] as {start: number; end: number}[]) : [];
+          const isCut = ranges.some(({start, end}) => start !== end && Math.max(start, end) < members._nextTokenIndex);
+          if (isCut || name === "loadStateFromFile") this.isAsRead = false;
+          return original.apply(members, parameters);
+        });
+    };
     const replacements: Partial<SequenceMembers> = {
       _speculativeEvaluate(tokens, metadata, options) {
         const {contextShiftOptions, tokenPredictor: _, ...rest} = options;
@@ -256,7 +264,7 @@ export class SequenceInternals {
       _resolveSamplerConfig: (options) => this.#config ?? this.#original._resolveSamplerConfig.call(members, options),
       _decodeTokens: (tokens, logits, priority, meter, shift, sample, afterBatch) =>
         hooks.decode({tokens, logits, priority, meter, shift, sample, afterBatch}),
-      ...Object.fromEntries(WHOLE_CACHE.map((name) => [name, withoutDrafts(members[name])])),
+      ...Object.fromEntries(WHOLE_CACHE.map((name) => [name, withoutDrafts(name)])),
     };
     const name = "stateCellsStartIndex";
     const get = () => Reflect.get(Object.getPrototypeOf(members), name, members) - this.tokensAhead;
@@ -346,6 +354,12 @@ export class SequenceInternals {
     members._contextTokens.length = members._nextTokenIndex = length;
     this.hidden.length = 0;
     return lost;
+  }
+
+  /** Notes that the empty cache has been given these tokens, and hides them. */
+  noteRestored(tokens: Token[]): void {
+    Object.assign(this.#members, {_contextTokens: tokens, _nextTokenIndex: tokens.length});
+    this.hide(tokens.length);
   }
 
   countValidated(): void {

@@ -2,7 +2,10 @@
 
 const BYTE_TOKENS = Array.from({length: 256}, (_, byte) => `<0x${byte.toString(16).toUpperCase().padStart(2, "0")}>`);
 const TOKENS = ["<unk>", "<s>", "</s>", ...BYTE_TOKENS];
+/** GGUF's numbers for an unknown token, a marker and a byte. */
+const TOKEN_TYPES = [2, 3, 3, ...BYTE_TOKENS.map(() => 6)];
 export const VOCABULARY_SIZE = TOKENS.length;
+export const byteToken = (byte: number): number => TOKENS.length - BYTE_TOKENS.length + byte;
 const WIDTH = 32;
 /** The hybrid's delta net has one head of keys and two of values, each of this width. */
 const [STATE, CONVOLUTION] = [WIDTH / 2, 4];
@@ -47,6 +50,7 @@ function settings(isHybrid: boolean): Buffer[][] {
     ...(isHybrid ? [axes] : []),
     [text("tokenizer.ggml.model"), uint32(STRING), text("llama")],
     [text("tokenizer.ggml.tokens"), uint32(LIST), uint32(STRING), uint64(TOKENS.length), ...TOKENS.map(text)],
+    [text("tokenizer.ggml.token_type"), uint32(LIST), uint32(INT32), uint64(TOKENS.length), ...TOKEN_TYPES.map(uint32)],
   ];
 }
 

@@ -1,4 +1,5 @@
-// Has a child process try the door and the kernels (child.ts), or the ways to take a draft back (rollback-child.ts).
+// Has a child process try the door and the kernels (child.ts), the ways to take a draft back (rollback-child.ts), or
+// copies of grammars (grammar-child.ts).
 
 import {mkdtemp, rm, writeFile} from "node:fs/promises";
 import {tmpdir} from "node:os";
@@ -35,9 +36,12 @@ export async function prove(llama: Llama, file: string, subject: Subject): Promi
     if (stage === "starting") throw new Error(failure ?? "it did not start");
     if (stage === "done") return {};
     const fate = ending === "hung" ? "hung" : "crashed";
-    const tried = {door: "reaching into it", kernels: "running the kernels on it", rollback: "taking a draft back"}[
-      stage
-    ];
+    const tried = {
+      door: "reaching into it",
+      kernels: "running the kernels on it",
+      rollback: "taking a draft back",
+      grammar: "copying a grammar",
+    }[stage];
     const reason = `This node-llama-cpp is new to foretoken, and a child process ${fate} when it tried ${tried}. A newer foretoken may know it.`;
     return {[stage]: failure ?? reason};
   } finally {

@@ -1,4 +1,4 @@
-// The other program that prove.ts starts. It takes tokens back out of a tiny hybrid model, by a snapshot and by a
+// A program that prove.ts starts. It takes tokens back out of a tiny hybrid model, by a snapshot and by a
 // checkpoint on the device, and holds what follows to a state that has never seen them.
 
 import assert from "node:assert/strict";

@@ -20,9 +20,15 @@ export interface Verdict {
   kernels?: string | undefined;
   /** Snapshots, and checkpoints on the device. */
   rollback?: string | undefined;
+  /** Copies of its grammars. */
+  grammar?: string | undefined;
 }
 
-export const PROGRAMS = {door: "dist/host/proof/child.js", rollback: "dist/host/proof/rollback-child.js"};
+export const PROGRAMS = {
+  door: "dist/host/proof/child.js",
+  rollback: "dist/host/proof/rollback-child.js",
+  grammar: "dist/host/proof/grammar-child.js",
+};
 export type Subject = keyof typeof PROGRAMS;
 
 /** By the path of the host's addon. */

@@ -79,6 +79,8 @@ pub struct Costs<'a> {
     /// The longest draft that needs no checkpoint, and costs nothing to take back.
     pub snapshots: usize,
     pub head: Option<HeadTraits>,
+    /// Tokens of a prompt that the pass has anyway. Only what a draft adds to them counts.
+    pub lead: usize,
 }
 
 impl<'a> Costs<'a> {
@@ -95,13 +97,13 @@ impl<'a> Costs<'a> {
     }
 
     pub fn pass(&self, size: usize) -> f64 {
-        (self.pass_ms(size * self.width) + self.checkpoints_ms(size)) / self.unit()
+        self.beside_lead(size, |size| self.pass_ms(size))
     }
 
     /// The cost to plan with, so that sizes that have not been timed get tried.
     pub fn optimistic_pass(&self, size: usize) -> f64 {
         let Source::Learned { target, .. } = self.source else { return self.pass(size) };
-        (target.curve.optimistic(size * self.width) + self.checkpoints_ms(size)) / self.unit()
+        self.beside_lead(size, |size| target.curve.optimistic(size))
     }
 
     /// A batch of one of the sequences alone.
@@ -146,6 +148,12 @@ impl<'a> Costs<'a> {
     /// What the draft model takes for so many tokens of a prompt.
     pub fn prefill(&self, length: usize) -> f64 {
         self.one_batch_step(length.max(1))
+    }
+
+    fn beside_lead(&self, size: usize, ms: impl Fn(usize) -> f64) -> f64 {
+        let (whole, alone) = (ms(size * self.width + self.lead), ms(self.width + self.lead));
+        let own = if self.lead == 0 { whole } else { ms(self.width) + (whole - alone).max(0.0) };
+        (own + self.checkpoints_ms(size)) / self.unit()
     }
 
     fn one_batch_step(&self, size: usize) -> f64 {

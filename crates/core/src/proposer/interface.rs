@@ -1,6 +1,6 @@
 //! What a proposer implements.
 
-use crate::{Config, Target, Token};
+use crate::{Config, SharedGrammar, Target, Token};
 
 /// A kind of proposer.
 #[derive(Clone, Copy)]
@@ -32,6 +32,8 @@ pub trait Proposer: Send {
     fn set_predicted_output(&mut self, _output: &[Token]) {}
     /// What the target ranked first after the refuted tokens of a draft. The token that refuted them is the latest.
     fn hear_candidates(&mut self, _ranked: &[Ranked]) {}
+    /// The grammar that binds the target's next token, if one does.
+    fn set_grammar(&mut self, _grammar: Option<&SharedGrammar>) {}
 }
 
 /// A place after the state and some drafted tokens.
@@ -39,6 +41,10 @@ pub trait Cursor {
     fn propose(&self) -> Option<Proposal>;
     /// Moves past a drafted token, which may be another than it proposed.
     fn advance(&mut self, token: Token);
+    /// False if it knows that the target cannot choose this token here.
+    fn allows(&self, _token: Token) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

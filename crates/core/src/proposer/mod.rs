@@ -8,6 +8,8 @@
 
 mod candidates;
 pub mod draft_model;
+mod forced_text;
+mod grammar;
 mod interface;
 mod memory;
 mod predicted_output;
@@ -19,8 +21,8 @@ pub use interface::{Cursor, Kind, Proposal, Proposer, Ranked};
 
 use crate::{Config, Target, Token};
 
-pub const KINDS: [Kind; 5] =
-    [retrieval::KIND, predicted_output::KIND, respelling::KIND, memory::KIND, candidates::KIND];
+pub const KINDS: [Kind; 6] =
+    [retrieval::KIND, predicted_output::KIND, respelling::KIND, memory::KIND, candidates::KIND, grammar::KIND];
 
 /// The weight of the latest token in a proposer's recent accuracy.
 const ACCURACY_RATE: f64 = 0.12;
@@ -87,10 +89,18 @@ impl Walk<'_> {
         self.look();
     }
 
+    /// The source to name for a drafted token. A predicted output gets the credit for all that it has right, since its
+    /// user wants to know how much of it has held.
+    pub fn credit(&self, token: Token, source: &'static str) -> &'static str {
+        let mut agreeing = KINDS.iter().zip(&self.hints).filter(|(_, hint)| hint.is_some_and(|it| it.token == token));
+        agreeing.find(|(kind, _)| kind.name == predicted_output::KIND.name).map_or(source, |(kind, _)| kind.name)
+    }
+
     fn look(&mut self) {
         self.hints = std::array::from_fn(|kind| {
             let Proposal { token, evidence: [a, b, c, d] } = self.cursors[kind].as_ref()?.propose()?;
-            Some(Hint { token, evidence: [a, b, c, d, 3.0 * self.accuracy[kind] - 1.0] })
+            let is_allowed = self.cursors.iter().flatten().all(|cursor| cursor.allows(token));
+            is_allowed.then_some(Hint { token, evidence: [a, b, c, d, 3.0 * self.accuracy[kind] - 1.0] })
         });
     }
 }

@@ -22,8 +22,10 @@ const RATE: f64 = 0.3;
 /// What a sequence wants evaluated.
 #[derive(Clone, Copy, Debug)]
 pub enum Work {
-    /// So many tokens, and the most of them for one pass. Without that, all go in one.
-    Prompt { size: usize, longest_part: Option<usize> },
+    /// So many tokens, and the most of them for one pass.
+    Prompt { size: usize, longest_part: usize },
+    /// A short prompt, and the most tokens that may follow it if it has the pass to itself.
+    Opening { size: usize, room: usize },
     /// One token, and the most that may follow it in a pass of its own and in a shared one.
     Token { room_alone: usize, room_shared: usize },
 }
@@ -128,15 +130,21 @@ impl Gathering {
             return Next::Wait(self.patience_ms / 2.0);
         }
 
-        let reads = |lane| self.waiting.iter().any(|it| it.1 == lane && matches!(it.2, Work::Prompt { .. }));
+        let reads = |lane| self.waiting.iter().any(|it| it.1 == lane && !matches!(it.2, Work::Token { .. }));
         let share = if self.running(now).all(|(lane, _)| reads(lane)) { self.batch_size } else { self.prompt_part };
         let (mut members, mut generating, mut taken) = (Vec::new(), Vec::new(), 0);
+        let is_lone = self.waiting.len() == 1;
         for (ticket, lane, work) in std::mem::take(&mut self.waiting) {
             match work {
+                Work::Opening { room, .. } if is_lone => members.push((ticket, lane, Demand::Opening { room })),
+                Work::Opening { size, .. } => {
+                    members.push((ticket, lane, Demand::Prompt { size, unread: 0 }));
+                    taken += size;
+                }
                 Work::Token { room_alone, room_shared } => generating.push((ticket, lane, room_alone, room_shared)),
                 Work::Prompt { .. } if taken >= share => self.waiting.push((ticket, lane, work)),
                 Work::Prompt { size: left, longest_part } => {
-                    let size = longest_part.map_or(left, |longest| left.min(longest).min(share - taken));
+                    let size = left.min(longest_part).min(share - taken);
                     members.push((ticket, lane, Demand::Prompt { size, unread: left - size }));
                     taken += size;
                 }

@@ -103,7 +103,9 @@ impl Group<'_> {
         let table = leader.and_then(|sequence| sequence.table.clone());
         let is_repeatable = own.is_some_and(|sequence| sequence.answer.is_repeatable);
         let costs = self.models.costs(table.as_deref(), leader.and_then(Sequence::model), offers.len(), is_repeatable);
-        let costs = Costs { is_interleaved: self.is_interleaved, snapshots: self.snapshots(), ..costs };
+        let lead = own.filter(|_| self.is_opening()).map_or(0, Sequence::lead);
+        let costs =
+            Costs { is_interleaved: self.is_interleaved || lead > 0, snapshots: self.snapshots(), lead, ..costs };
         let pace = own.map_or(&self.models.shared_pace, |sequence| &sequence.experience.pace);
         let lines: Vec<&Line> = offers.iter().map(|offer| &offer.line).collect();
         let plan = Plan::new(&lines, known, room, costs, pace);
@@ -139,11 +141,16 @@ impl Group<'_> {
         // A token that only fills a pass up is refuted, and a recurrent target has to go back for it.
         let fillable = match self.models.target.is_recurrent {
             _ if self.entries.iter().any(|entry| matches!(entry.member.demand, Demand::HostLoop { .. })) => 1,
+            _ if self.is_opening() => 1,
             true => full.min(self.snapshots() + 1),
             false => full,
         };
         let losses = self.entries.iter().filter_map(|entry| Some(self.sequence(entry)?.experience.pace.loss()));
         Room { longest, largest: fillable.max(longest + 1), fillable, loss: losses.fold(0.0, f64::max) }
+    }
+
+    fn is_opening(&self) -> bool {
+        self.entries.iter().any(|entry| matches!(entry.member.demand, Demand::Opening { .. }))
     }
 
     /// None where the pass has several batches: a later one can leave a sequence with the snapshots of another.
@@ -171,6 +178,7 @@ impl Group<'_> {
         let (room, usable) = match entry.member.demand {
             Demand::Everything => (usize::MAX, 0),
             Demand::Loop { room, usable } => (room, usable),
+            Demand::Opening { room } => (room, room),
             Demand::HostLoop { room } => (room, 1),
             Demand::Prompt { size, .. } => return Offer { room: size.saturating_sub(1), ..Offer::default() },
         };
@@ -193,8 +201,8 @@ impl Group<'_> {
         let is_wanted = entry.turn.is_none_or(|turn| turn == Turn::Draft)
             && !is_far_behind
             && (self.is_alone || reach >= WORTH_GOING_ON || keeps_shape);
-        let is_usable =
-            line.is_open && !(entry.is_stopped || sequence.answer.is_held) && uses_model(sequence, self.models);
+        let is_resting = entry.is_stopped || sequence.answer.is_held || self.is_opening();
+        let is_usable = line.is_open && !is_resting && uses_model(sequence, self.models);
         let can_step = is_usable && (is_wanted || line.known < owed);
         let is_behind = is_far_behind || matches!(entry.turn, Some(Turn::StayBehind | Turn::CatchUp { .. }));
         Offer { line, room, choice, owed, can_step, is_model_at_hand: is_usable && !is_behind }
@@ -204,6 +212,9 @@ impl Group<'_> {
     fn wish(&mut self, index: usize, offer: &Offer, plan: &Plan, gain: Option<f64>) -> Option<Wish> {
         let (entry, models, costs) = (&mut self.entries[index], self.models, &plan.costs);
         let Scheduled { sequence, budget } = self.sequences.get_mut(&entry.member.sequence?)?;
+        if matches!(entry.member.demand, Demand::Opening { .. }) {
+            return None;
+        }
         if sequence.awaits_model && self.is_alone && !entry.is_stopped {
             return Some(Wish::Wait);
         }

@@ -32,12 +32,23 @@ pub unsafe fn context_in(addon: Handle, defaults: Handle, expected: &Expected) -
     find_context(read, &defaults, expected).map(std::ptr::with_exposed_provenance_mut)
 }
 
+/// An `AddonGrammarEvaluationState` holds its `AddonModel`, its grammar, and then the `llama_sampler` that this returns.
+///
+/// # Safety
+/// `addon` must be one.
+pub unsafe fn sampler_in(addon: Handle, model: Handle) -> Option<Handle> {
+    // SAFETY: it is read no further than to the model, or through a base class of the usual size and three members.
+    let read = unsafe { words_of(addon) };
+    let sampler = read(2 + (1..MOST_BASE_WORDS - 1).find(|&index| read(index) == model.addr())?);
+    (sampler > 0xffff && sampler.is_multiple_of(8)).then(|| std::ptr::with_exposed_provenance_mut(sampler))
+}
+
 /// Reads the first words of one of the addon's objects.
 ///
 /// # Safety
-/// It must be an `AddonContext` or an `AddonModel` that outlives the result. Threads only write to members further on.
+/// It must outlive the result, and have as many words as are read. Threads only write to members further on.
 pub(super) unsafe fn words_of(addon: Handle) -> impl Fn(usize) -> usize {
-    // SAFETY: either is larger than a base class and the parameters.
+    // SAFETY: the caller vouches for the object.
     move |index: usize| unsafe { addon.cast::<usize>().add(index).read_volatile() }
 }
 

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::ptr::NonNull;
 
 pub use kernels::HostKernels;
-pub use layout::Expected;
+pub use layout::{Expected, sampler_in};
 use libloading::Library;
 pub use library::own_file;
 pub use parameters::{ContextParameters, ModelParameters};

@@ -35,6 +35,7 @@ pub use tap::{Source, Tap};
 use crate::api::{Api, Raw};
 use crate::library::lock;
 use crate::sampling::Candidates;
+use crate::saved_state::best_source;
 use crate::{Error, Limits, Request, Result};
 
 /// The most guesses in a draft. The cache keeps as many places free.
@@ -53,6 +54,8 @@ struct Slot {
     own_row: Option<Vec<f32>>,
     /// For a head that guesses all at once: its guesses after `tokens`.
     block: Vec<Candidates>,
+    /// Whether others may start from its tokens.
+    is_shared: bool,
 }
 
 pub struct Head {
@@ -178,6 +181,7 @@ impl Head {
         if real.is_empty() || request.is_made_up {
             self.clear(id);
         }
+        self.start_from_others(request);
         let slot = &self.slots[id];
         let goes_on =
             slot.own_row.is_some() && drafted.len() > slot.drafted.len() && drafted.starts_with(&slot.drafted);
@@ -203,7 +207,7 @@ impl Head {
         let start = if known.start == oldest || request.is_made_up { oldest } else { known.start + 1 };
         self.make_room(id, if start == kept { kept } else { 0 }, start..real.len());
         let slot = &mut self.slots[id];
-        *slot = Slot { tokens: real.to_vec(), first: slot.first, ..Slot::default() };
+        *slot = Slot { tokens: real.to_vec(), first: slot.first, is_shared: request.is_shared, ..Slot::default() };
 
         let input = |position: usize| {
             let row = position.checked_sub(1).filter(|it| !request.is_made_up && known.contains(it));
@@ -213,6 +217,20 @@ impl Head {
         let inputs = (start..real.len()).map(input).filter(|it| it.is_output || self.kind.has_cache()).collect();
         rows.note_read(real.len());
         inputs
+    }
+
+    /// Copies the shared slot that has the most of the request's tokens. There are no rows for those: the target has not
+    /// read them either.
+    fn start_from_others(&mut self, &Request { slot: id, ref tokens, real, is_shared, .. }: &Request) {
+        let shared =
+            self.slots.iter().enumerate().filter(|(_, slot)| is_shared && slot.is_shared && self.kind.has_cache());
+        let texts = shared.map(|(at, slot)| (at, &slot.tokens[..]));
+        let Some(source) = best_source(texts, &self.slots[id].tokens, &tokens[..real]) else { return };
+        self.clear(id);
+        if self.runner.copy(source, id) {
+            let Slot { ref tokens, first, .. } = self.slots[source];
+            self.slots[id] = Slot { tokens: tokens.clone(), first, ..Slot::default() };
+        }
     }
 
     /// Leaves a slot's cache with no more than its first `kept` tokens, and with room for those at these positions.

@@ -4,7 +4,7 @@ use foretoken_core::Token;
 
 use super::functions::{Batch, Embedding, Functions};
 use crate::api::Raw;
-use crate::{Error, Result, guard};
+use crate::{Error, Result, SavedState, guard};
 
 /// What an [`Input`] brings for its position.
 pub enum Content {
@@ -75,6 +75,12 @@ impl Runner {
     pub fn remove(&mut self, slot: usize, start: usize, end: i32) -> bool {
         // SAFETY: the context is ours for this call, and has the slot.
         unsafe { self.raw.remove(slot as i32, start, end) }
+    }
+
+    /// Gives an empty slot the cache of another, and returns whether that has worked.
+    pub fn copy(&mut self, source: usize, slot: usize) -> bool {
+        // SAFETY: the context is ours for this call, and has both slots.
+        unsafe { SavedState::of(self.raw, source as i32).is_some_and(|state| state.put_into(self.raw, slot as i32)) }
     }
 
     /// The position after the last in a slot's cache.

@@ -37,6 +37,8 @@ pub struct Evaluation {
     /// The tokens that each of its batches should have, with one output, where a change of shape is dear. The model
     /// evaluates cached tokens again to fill a batch up.
     pub batch_size: Option<usize>,
+    /// Whether its slot may be started from another that is shared, and is shared itself.
+    pub is_shared: bool,
     /// For a head: the most tokens to read. It leaps over earlier ones.
     pub most_read: Option<usize>,
     /// Cuts to make in the cache, in order, before comparing it with `tokens`. One may reach past its end.

@@ -12,7 +12,7 @@ pub use job::{Effort, Evaluation, Guess, Job, Outcome, Reply};
 use window::Window;
 
 use crate::estimate::Claim;
-use crate::{ModelId, ModelTraits, SequenceId, Token};
+use crate::{Config, ModelId, ModelTraits, SequenceId, Token};
 
 /// What `stats` calls it.
 pub const NAME: &str = "model";
@@ -72,6 +72,8 @@ pub(crate) struct Drafter {
     /// Whether its cache holds text that must go, even if no other job comes.
     pub owes_erasure: bool,
     pub running: Option<Running>,
+    /// See [`Evaluation::is_shared`].
+    pub is_shared: bool,
     window: Window,
     /// The part of the context that is kept free for the path.
     headroom: usize,
@@ -80,7 +82,7 @@ pub(crate) struct Drafter {
 }
 
 impl Drafter {
-    pub fn new(seat: Seat, traits: ModelTraits, max_tokens: usize, state: &[Token]) -> Self {
+    pub fn new(seat: Seat, traits: ModelTraits, config: &Config, state: &[Token]) -> Self {
         let mut window = Window::default();
         window.reset(&[], state);
         Self {
@@ -90,8 +92,10 @@ impl Drafter {
             is_at_dead_end: false,
             owes_erasure: false,
             running: None,
+            // Only a cache that can be cut anywhere is of use to a text that has just its start in common.
+            is_shared: config.shares_prompts && traits.is_private && (traits.can_shift || traits.head.is_some()),
             window,
-            headroom: max_tokens.min(traits.capacity / 2),
+            headroom: config.max_tokens.min(traits.capacity / 2),
             answer: Vec::new(),
         }
     }
@@ -105,6 +109,13 @@ impl Drafter {
     /// Keeps no trace of earlier requests but the first `reusable` tokens of the state in its cache.
     pub fn start_over(&mut self, state: &[Token], reusable: usize) {
         self.window.start_over(state, reusable.min(state.len().saturating_sub(1)), self.traits.capacity);
+    }
+
+    /// Counts on the model to copy as much as it can from the slots that hold these texts.
+    pub fn start_from<'a>(&mut self, texts: impl Iterator<Item = &'a Vec<Token>>) {
+        if self.is_shared {
+            texts.for_each(|text| self.window.count_as_cached(text));
+        }
     }
 
     /// Follows a real token, which stands at `position` in the state. Returns the step for it, if any.
@@ -247,7 +258,7 @@ impl Drafter {
     fn evaluate(&mut self, mut job: Evaluation, purpose: Purpose) -> Job {
         self.running = Some(Running { purpose, is_double: self.backlog() > 1, is_stale: false });
         self.owes_erasure = false;
-        (job.sequence, job.slot) = (Some(self.seat.sequence), self.seat.slot);
+        (job.sequence, job.slot, job.is_shared) = (Some(self.seat.sequence), self.seat.slot, self.is_shared);
         (job.erased, job.settled) = (self.window.hand_over(&job.tokens), self.answer.len().min(job.answer.len()));
         Job::Evaluate(vec![job])
     }

@@ -90,6 +90,14 @@ impl Window {
         std::mem::take(&mut self.erased)
     }
 
+    /// Takes the start that it has in common with this text to be in the cache, if that is more than is there.
+    pub fn count_as_cached(&mut self, text: &[Token]) {
+        let common = common_prefix(&self.tokens[..self.tokens.len().saturating_sub(1)], text);
+        if common > self.evaluated() {
+            (self.cached, self.erased) = (text[..common].to_vec(), Vec::new());
+        }
+    }
+
     pub fn lose_cache(&mut self) {
         (self.cached, self.erased) = Default::default();
     }

@@ -1,0 +1,130 @@
+// Counts the target's passes under JSON schemas and in chats with functions, without a draft model:
+// tsx bench/grammars.ts MODEL [tuning]
+//
+// The prior of the proposer `grammar` is fitted on the tuning cases. Tune nothing on the others.
+
+import {createSpeculativeSequence} from "foretoken";
+import {defineChatSessionFunction, type GbnfJsonSchema, getLlama, LlamaChatSession} from "node-llama-cpp";
+
+const [text, count, flag] = [{type: "string", maxLength: 30}, {type: "integer"}, {type: "boolean"}] as const;
+const object = (properties: Record<string, GbnfJsonSchema>) => ({type: "object", properties}) as GbnfJsonSchema;
+const list = (items: GbnfJsonSchema) => ({type: "array", items, minItems: 2, maxItems: 3}) as GbnfJsonSchema;
+
+const TUNING: [string, GbnfJsonSchema][] = [
+  [
+    "Describe as JSON: Mia Wong, 34, lives in Oslo and owns a car.",
+    object({full_name: text, age: count, home_city: text, owns_car: flag}),
+  ],
+  [
+    "Give this order as JSON: two teas and a scone, paid by card.",
+    object({
+      orderLines: list(object({productName: text, quantity: count})),
+      paymentMethod: {enum: ["cash", "card", "voucher"]},
+    }),
+  ],
+  [
+    "Classify: 'The app crashes when I log in.'",
+    object({
+      category: {enum: ["bug", "feature_request", "question"]},
+      severity_level: count,
+      needs_human_review: flag,
+      short_title: text,
+    }),
+  ],
+  [
+    "Write a JSON record for the film Jaws (1975) by Spielberg.",
+    object({title: text, release_year: count, director: object({first_name: text, last_name: text}), is_sequel: flag}),
+  ],
+];
+const HELD_OUT: [string, GbnfJsonSchema][] = [
+  [
+    "Extract the booking: Tom Ray wants a double room for 4 nights with breakfast.",
+    object({
+      guest_name: text,
+      room_type: {enum: ["single", "double", "suite"]},
+      number_of_nights: count,
+      includes_breakfast: flag,
+    }),
+  ],
+  [
+    "Turn this into JSON: the server db1 has 64 GB of memory, runs Linux and is online.",
+    object({hostname: text, memoryGb: count, operatingSystem: text, isOnline: flag}),
+  ],
+  [
+    "List the planets Mars and Venus with their moons.",
+    object({planets: list(object({name: text, moon_count: count, has_rings: flag}))}),
+  ],
+  [
+    "Make an invoice for Acme, number 17, due in 30 days, unpaid.",
+    object({
+      invoice: object({client_company: text, invoice_number: count}),
+      days_until_due: count,
+      payment_status: {enum: ["paid", "unpaid", "overdue"]},
+    }),
+  ],
+  [
+    "Rate the review 'Lovely soup, slow waiter.'",
+    object({
+      overall_sentiment: {enum: ["positive", "mixed", "negative"]},
+      food_rating: count,
+      service_rating: count,
+      would_recommend: flag,
+    }),
+  ],
+];
+
+const functions = {
+  getCurrentWeather: defineChatSessionFunction({
+    description: "Get the weather in a city",
+    params: {type: "object", properties: {cityName: {type: "string"}, unit: {enum: ["celsius", "fahrenheit"]}}},
+    handler: () => ({temperature: 18, sky: "cloudy"}),
+  }),
+  convertCurrency: defineChatSessionFunction({
+    description: "Convert money from one currency to another",
+    params: {
+      type: "object",
+      properties: {amount: {type: "number"}, fromCurrency: {type: "string"}, toCurrency: {type: "string"}},
+    },
+    handler: () => ({converted: 92}),
+  }),
+};
+const REQUESTS = [
+  "Call getCurrentWeather for Lisbon.",
+  "Use convertCurrency to convert 100 USD to EUR.",
+  "What is the weather in Rome? Use a function.",
+];
+
+const [modelPath = "", set] = process.argv.slice(2);
+const llama = await getLlama({maxThreads: 2});
+const model = await llama.loadModel({modelPath});
+
+async function run(name: string, prompts: ((session: LlamaChatSession) => Promise<unknown>)[]): Promise<void> {
+  const sum = {tokens: 0, passes: 0, ms: 0};
+  for (const prompt of prompts) {
+    const context = await model.createContext({contextSize: 2048});
+    const contextSequence = await createSpeculativeSequence(context);
+    await prompt(new LlamaChatSession({contextSequence}));
+    const {tokens = 0, passes = 0, tokensPerSecond = 0} = contextSequence.tokenPredictor.stats.lastTurn ?? {};
+    [sum.tokens, sum.passes, sum.ms] = [
+      sum.tokens + tokens,
+      sum.passes + passes,
+      sum.ms + (1000 * tokens) / tokensPerSecond,
+    ];
+    await context.dispose();
+  }
+  const rates = `${(sum.passes / sum.tokens).toFixed(2)} a token, ${((1000 * sum.tokens) / sum.ms).toFixed(1)} tokens/s`;
+  console.log(`${name}: ${sum.passes} passes for ${sum.tokens} tokens, ${rates}`);
+}
+
+await run(
+  "JSON schemas",
+  (set === "tuning" ? TUNING : HELD_OUT).map(([prompt, schema]) => async (session) => {
+    const grammar = await llama.createGrammarForJsonSchema(schema as never);
+    return session.prompt(prompt, {grammar, maxTokens: 160});
+  }),
+);
+if (set !== "tuning")
+  await run(
+    "Function calls",
+    REQUESTS.map((prompt) => (session) => session.prompt(prompt, {functions, maxTokens: 60})),
+  );
