@@ -18,8 +18,8 @@ pub const KIND: Kind = Kind {
     name: "grammar",
     create,
     accuracy: 0.7,
-    // A logistic fit to SmolLM2-360M's and 1.7B's answers under the schemas of `bench/grammars.ts` that are for tuning.
-    prior: (1.5, [-2.5, -1.0, -0.8, 1.0, 0.3]),
+    // A logistic fit to 840 proposals in the answers of three SmolLM2 sizes to the tuning cases of `bench/grammars.ts`.
+    prior: (1.07, [-2.21, -0.96, 0.31, 1.69, -0.18]),
 };
 
 /// The bytes to look ahead. The end of a free value is only a guess, so there it is as many as make a token.
