@@ -3,10 +3,13 @@ import {once} from "node:events";
 import {readdirSync, readFileSync, writeFileSync} from "node:fs";
 import {createServer} from "node:http";
 import {join} from "node:path";
+import {createInterface} from "node:readline";
+import {PassThrough} from "node:stream";
 import {json} from "node:stream/consumers";
 import {test} from "node:test";
 import {summarize} from "../dist/bench/summary.js";
 import {advice} from "../dist/cli/advice.js";
+import {messagesOf} from "../dist/cli/messages.js";
 import {DRAFT, GPT2, MODELS, scratchFolder, SMALL, tiny, withHeads} from "./support/models.js";
 import {inCheckout, runNode} from "./support/process.js";
 
@@ -80,6 +83,21 @@ test("chat colours a terminal by source unless NO_COLOR is set, and passes on no
   const {stdout} = await chat("1");
   assert.match(stdout, /\]0;x/);
   assert.doesNotMatch(stdout, CONTROL);
+});
+
+test("chat takes a pasted block as one message, and a system prompt", async () => {
+  const input = new PassThrough();
+  const messages = messagesOf(createInterface({input, output: new PassThrough(), terminal: true}))[
+    Symbol.asyncIterator
+  ]();
+  input.write("def f():\r\n    return 1\r\n");
+  assert.equal((await messages.next()).value, "def f():\n    return 1");
+  input.end("Thanks\r");
+  assert.equal((await messages.next()).value, "Thanks");
+
+  const system = ["--system", "Your name is Quillon. Always say your name."];
+  const {stdout} = await foretoken(["chat", SMALL, ...system, "--max-tokens", "20"], {input: "What is your name?"});
+  assert.match(stdout, /Quillon/);
 });
 
 test("Ctrl-C ends a piped chat with the usual code", async () => {
@@ -233,9 +251,10 @@ test("bench starts a llama-server on loopback, and prints a table", {skip: proce
   ]);
   assert.match(
     stdout,
-    /general +Speed-up.+\n +Plain decoding +1\.00×.+\n +llama-server --spec-type ngram-simple .+ 4\.0 .+ 75% +- +0\/1/,
+    /general +Speed-up.+\n +Plain decoding +1\.00×.+\n +llama-server --spec-type ngram-simple\n.+ 4\.0 +75% +0\/1/,
     stderr,
   );
+  assert.ok(stdout.split("\n").every(({length}) => length <= 80));
 });
 
 test("a summary is the geometric mean over prompts of the median over runs", () => {

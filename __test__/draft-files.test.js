@@ -33,13 +33,17 @@ test("a file that is no draft model gives an error that names it and the cause",
     [tiny("embedding"), /embedding/],
     [tiny("split-00002-of-00002"), /later part of a split model\. Name the first/],
     [tiny("lora"), /LoRA adapter/],
-    [tiny("head-only"), /draft head.+draftModelPath/],
   ]) {
     const isRight = ({code, message}) =>
       code === "ERR_BAD_MODEL_FILE" && message.includes(modelPath) && cause.test(message);
     await assert.rejects(loadDraftSequence({modelPath}), isRight);
     await assert.rejects(createSpeculativeSequence(context, {draftModelPath: modelPath}), isRight);
   }
+  const asHead = {code: "ERR_BAD_MODEL_FILE", message: /draft head.+draftModelPath/};
+  await assert.rejects(loadDraftSequence({modelPath: tiny("head-only")}), asHead);
+  await assert.rejects(createSpeculativeSequence(context, {draftModelPath: tiny("head-only")}), {
+    code: "ERR_HEAD_MISMATCH",
+  });
   assert.equal(context.sequencesLeft, 1);
 });
 

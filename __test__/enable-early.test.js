@@ -2,6 +2,9 @@
 
 import assert from "node:assert/strict";
 import {test} from "node:test";
+import {setTimeout} from "node:timers/promises";
+import {setFlagsFromString} from "node:v8";
+import {runInNewContext} from "node:vm";
 import {createSpeculativeSequence, enableSpeculation} from "foretoken";
 import {continuation, noise, PROMPT, take, warningsOf} from "./support/generate.js";
 import {contextOf, llama, plainSequenceOf, tiny, withHeads} from "./support/models.js";
@@ -87,6 +90,22 @@ test("the host's own errors, vocabularies and embedding contexts pass through", 
   await (await (await llama()).loadModel({modelPath: withHeads("with-mtp"), vocabOnly: true})).dispose();
   const ours = await (await (await load(t, tiny("embedding"))).createEmbeddingContext()).getEmbeddingFor("a b");
   assert.ok(ours.calculateCosineSimilarity(plain) > 0.999);
+});
+
+test("an enabled Llama holds on to no model that is disposed, and no sequence that is dropped", async (t) => {
+  await enabled(t, await llama());
+  const context = await contextOf(t, await load(t, withHeads("with-mtp")));
+  const model = await (async () => {
+    await take(context.getSequence().evaluate([300, 301]), 10);
+    const loaded = await (await llama()).loadModel({modelPath: tiny("llama"), gpuLayers: 0});
+    return (await loaded.dispose(), new WeakRef(loaded));
+  })();
+  setFlagsFromString("--expose-gc");
+  for (let tries = 0; tries < 100 && (model.deref() || context.sequencesLeft === 0); tries++)
+    await setTimeout(5)
+      .then(runInNewContext("() => gc()"))
+      .then(() => setTimeout(5));
+  assert.deepEqual([model.deref() === undefined, context.sequencesLeft], [true, 1]);
 });
 
 /** Has the first `init` of each such native object fail, as it does when memory runs out. */

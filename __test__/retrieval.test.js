@@ -79,11 +79,12 @@ test("a predicted output can be text, set before there is a target, and cleared"
   assert.ok(predictor.lastDraft.every(({source}) => source !== "predictedOutput"));
 });
 
-test("on text that nothing predicts, stats says why there are no drafts", async (t) => {
+test("on text that nothing predicts, there are no drafts, and nothing is off", async (t) => {
   const tokenPredictor = new NgramTokenPredictor();
   const sequence = await createSpeculativeSequence(await contextOf(t, tiny("llama")), {tokenPredictor});
   await take(sequence.evaluate(noise(8), {temperature: 5, seed: 1}), 20);
-  assert.match(sequence.tokenPredictor.stats.offReason, /pay/);
+  const {drafted, offReason} = sequence.tokenPredictor.stats;
+  assert.deepEqual([drafted, offReason], [0, undefined]);
 });
 
 test("100,000 copies of one token draft that token", async () => {

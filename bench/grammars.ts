@@ -4,7 +4,13 @@
 // The prior of the proposer `grammar` is fitted on the tuning cases. Tune nothing on the others.
 
 import {createSpeculativeSequence} from "foretoken";
-import {defineChatSessionFunction, type GbnfJsonSchema, getLlama, LlamaChatSession} from "node-llama-cpp";
+import {
+  type ChatHistoryItem,
+  defineChatSessionFunction,
+  type GbnfJsonSchema,
+  getLlama,
+  LlamaChatSession,
+} from "node-llama-cpp";
 
 const [text, count, flag] = [{type: "string", maxLength: 30}, {type: "integer"}, {type: "boolean"}] as const;
 const object = (properties: Record<string, GbnfJsonSchema>) => ({type: "object", properties}) as GbnfJsonSchema;
@@ -79,6 +85,11 @@ const functions = {
     params: {type: "object", properties: {cityName: {type: "string"}, unit: {enum: ["celsius", "fahrenheit"]}}},
     handler: () => ({temperature: 18, sky: "cloudy"}),
   }),
+  bookTable: defineChatSessionFunction({
+    description: "Book a table at a restaurant",
+    params: {type: "object", properties: {restaurantName: {type: "string"}, numberOfGuests: {type: "integer"}}},
+    handler: () => ({confirmed: true, time: "19:30"}),
+  }),
   convertCurrency: defineChatSessionFunction({
     description: "Convert money from one currency to another",
     params: {
@@ -88,11 +99,35 @@ const functions = {
     handler: () => ({converted: 92}),
   }),
 };
-const REQUESTS = [
-  "Call getCurrentWeather for Lisbon.",
-  "Use convertCurrency to convert 100 USD to EUR.",
-  "What is the weather in Rome? Use a function.",
+const TUNING_REQUESTS = ["What is the weather in Lisbon?", "Convert 100 USD to EUR.", "How warm is it in Cape Town?"];
+const HELD_OUT_REQUESTS = [
+  "Book a table at Luigi for 4 people.",
+  "I need a table for 6 at the Golden Lotus.",
+  "What is the weather in Quito, in fahrenheit?",
+  "How much is 37 CHF in SEK?",
 ];
+/** A small model calls functions only after it has seen that done. These turns were written, not generated. */
+const EARLIER: ChatHistoryItem[] = (
+  [
+    [
+      "What is the weather in Oslo?",
+      "getCurrentWeather",
+      {cityName: "Oslo", unit: "celsius"},
+      {temperature: 4, sky: "clear"},
+      "It is 4 degrees and clear in Oslo.",
+    ],
+    [
+      "Convert 5 GBP to JPY.",
+      "convertCurrency",
+      {amount: 5, fromCurrency: "GBP", toCurrency: "JPY"},
+      {converted: 950},
+      "That is 950 JPY.",
+    ],
+  ] as const
+).flatMap(([text, name, params, result, answer]) => [
+  {type: "user", text},
+  {type: "model", response: [{type: "functionCall", name, params, result, startsNewChunk: true}, answer]},
+]);
 
 const [modelPath = "", set] = process.argv.slice(2);
 const llama = await getLlama({maxThreads: 2});
@@ -123,8 +158,10 @@ await run(
     return session.prompt(prompt, {grammar, maxTokens: 160});
   }),
 );
-if (set !== "tuning")
-  await run(
-    "Function calls",
-    REQUESTS.map((prompt) => (session) => session.prompt(prompt, {functions, maxTokens: 60})),
-  );
+await run(
+  "Function calls",
+  (set === "tuning" ? TUNING_REQUESTS : HELD_OUT_REQUESTS).map((prompt) => (session) => {
+    session.setChatHistory([...session.getChatHistory(), ...EARLIER]);
+    return session.prompt(prompt, {functions, maxTokens: 60});
+  }),
+);

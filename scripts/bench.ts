@@ -3,7 +3,7 @@
 
 import {join} from "node:path";
 import {compile} from "./compile.js";
-import {makeTinyModels, otherModel, smolLm} from "./models.js";
+import {makeMiniLms, makeTinyModels, otherModel, smolLm} from "./models.js";
 import {modelsFolder} from "./places.js";
 import {BUILD_TOOLS, installTools, PYTHON} from "./tools.js";
 
@@ -11,12 +11,19 @@ installTools([...BUILD_TOOLS, PYTHON]);
 compile();
 const [target, draft, medium] = smolLm("1.7B-Instruct-Q8_0", "135M-Instruct-Q8_0", "360M-Instruct-F16");
 makeTinyModels();
+makeMiniLms();
+const inFormats = (name: string) => ({
+  F16: join(modelsFolder, `${name}-F16.gguf`),
+  Q8_0: join(modelsFolder, `${name}-Q8_0.gguf`),
+});
 const files = {
   target,
   draft,
   medium,
   hybrid: otherModel("hybrid"),
   wide: join(modelsFolder, "tiny", "large-vocabulary.gguf"),
+  embeddings: inFormats("all-MiniLM-L6-v2"),
+  reranking: inFormats("ms-marco-MiniLM-L6-v2"),
 };
 
 // This loads the binding, which has only just been built.

@@ -24,6 +24,8 @@ export const DRAFT = existing("SmolLM2-135M-Instruct-Q8_0.gguf");
 export const MEDIUM = existing("SmolLM2-360M-Instruct-F16.gguf");
 export const FEWER_MERGES = existing("SmolLM2-135M-Instruct-Q8_0-fewer.gguf");
 export const GPT2 = existing("gpt2-Q8_0.gguf");
+export const embedder = (format) => existing(`all-MiniLM-L6-v2-${format}.gguf`);
+export const reranker = (format) => existing(`ms-marco-MiniLM-L6-v2-${format}.gguf`);
 export const tiny = (name) => existing("tiny", `${name}.gguf`);
 export const withHeads = (name) => existing("heads", `${name}.gguf`);
 

@@ -9,6 +9,8 @@ export interface Files {
   hybrid: string;
   /** Tiny, with 151,936 tokens. */
   wide: string;
+  embeddings: Record<"F16" | "Q8_0", string>;
+  reranking: Record<"F16" | "Q8_0", string>;
 }
 
 export interface Workshop {

@@ -3,6 +3,7 @@ import type {LlamaModel} from "node-llama-cpp";
 import {figure} from "../../lib/bench/table.js";
 import {loadTarget} from "../../lib/cli/models.js";
 import type {Files, Timing} from "./case.js";
+import {EMBEDDINGS} from "./embeddings.js";
 import {GENERATION} from "./generation.js";
 import {PARTS} from "./parts.js";
 import {SERVING} from "./serving.js";
@@ -11,7 +12,7 @@ import {SERVING} from "./serving.js";
 export async function timeAll(files: Files, names: string[]): Promise<void> {
   const models = new Map<string, Promise<LlamaModel>>();
   const model = (path: string) => models.get(path) ?? (models.set(path, warm(path)).get(path) as Promise<LlamaModel>);
-  const cases = [...GENERATION, ...SERVING, ...PARTS].filter(
+  const cases = [...GENERATION, ...SERVING, ...EMBEDDINGS, ...PARTS].filter(
     ({name}) => names.length === 0 || names.some((part) => name.includes(part)),
   );
   const runs = Number(process.env.RUNS ?? 1);
@@ -37,6 +38,7 @@ export async function timeAll(files: Files, names: string[]): Promise<void> {
 /** Pages the weights in, which would otherwise count against the first case. */
 async function warm(path: string): Promise<LlamaModel> {
   const model = await loadTarget(path, {}, true);
+  if (model.fileInfo.metadata.general.architecture === "bert") return model;
   const context = await model.createContext({contextSize: 256});
   await context.getSequence().evaluateWithoutGeneratingNewTokens(model.tokenize("Hello"));
   await context.dispose();

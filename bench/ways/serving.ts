@@ -3,12 +3,17 @@
 import {enableSpeculation} from "foretoken";
 import {LlamaChatSession, type LlamaContext} from "node-llama-cpp";
 import {type Case, timed} from "./case.js";
-import {QUESTIONS} from "./texts.js";
+import {ledger, QUESTIONS} from "./texts.js";
 
 /** Returns the number of tokens. */
-async function serve(context: LlamaContext, question: string, maxTokens: number): Promise<number> {
+async function serve(
+  context: LlamaContext,
+  question: string,
+  maxTokens: number,
+  systemPrompt = "Be helpful.",
+): Promise<number> {
   const contextSequence = context.getSequence();
-  await new LlamaChatSession({contextSequence, systemPrompt: "Be helpful."}).prompt(question, {maxTokens});
+  await new LlamaChatSession({contextSequence, systemPrompt}).prompt(question, {maxTokens});
   await contextSequence.dispose();
   return contextSequence.tokenMeter.usedOutputTokens;
 }
@@ -43,4 +48,26 @@ const poorDraft = (threads: number | undefined): Case => ({
   },
 });
 
-export const SERVING = [chats(2), chats(4), chats(8), poorDraft(undefined), poorDraft(1)];
+/** The second request behind a system prompt, up to its first token. */
+const cachedPrompt = (tokens: number, file: "target" | "hybrid"): Case => ({
+  name: `prompt cache, ${tokens} tokens${file === "hybrid" ? ", hybrid" : ""}`,
+  async run({files, model}, withForetoken) {
+    const loaded = await model(files[file]);
+    const context = await loaded.createContext({contextSize: 2048});
+    if (withForetoken) await enableSpeculation(context, {promptCache: true});
+    const systemPrompt = loaded.detokenize(loaded.tokenize(ledger(60)).slice(0, tokens));
+    if (withForetoken) await serve(context, "What came first?", 1, systemPrompt);
+    const timing = await timed(() => serve(context, "Which ship needs a repair?", 1, systemPrompt));
+    await context.dispose();
+    return timing;
+  },
+});
+
+export const SERVING = [
+  ...[2, 4, 8].map(chats),
+  poorDraft(undefined),
+  poorDraft(1),
+  cachedPrompt(100, "target"),
+  cachedPrompt(1000, "target"),
+  cachedPrompt(1000, "hybrid"),
+];

@@ -130,7 +130,9 @@ impl Harness {
         let asked = members.iter().map(|&(sequence, _, demand)| {
             let (room, owed) = match demand {
                 Demand::Everything => (self.config.max_tokens, self.config.max_tokens),
-                Demand::Opening { room } | Demand::Loop { room, .. } | Demand::HostLoop { room } => (room, self.config.min_tokens.min(room)),
+                Demand::Opening { room } | Demand::Loop { room, .. } | Demand::HostLoop { room } => {
+                    (room, self.config.min_tokens.min(room))
+                }
                 Demand::Prompt { .. } => (0, 0),
             };
             Asked { sequence, room, owed: if self.sequences[sequence].is_held { 0 } else { owed } }

@@ -1,5 +1,6 @@
 // The inside of a sequence, as the verification loop needs it.
 
+import {DisposedError} from "node-llama-cpp";
 import type {
   ContextShiftOptions,
   LlamaContextSequence,
@@ -92,6 +93,7 @@ interface SequenceMembers {
   evaluateWithoutGeneratingNewTokens: Method;
   _checkpoints: Checkpoints;
   _checkpointOptions: {interval?: number | false};
+  dispose: Method;
   saveStateToFile: Method;
   loadStateFromFile: Method;
   _loadedTokenPredictions: HiddenToken[];
@@ -223,6 +225,9 @@ export class SequenceInternals {
   readonly #original: Pick<SequenceMembers, "_decodeTokens" | "_resolveSamplerConfig" | "_eraseContextTokenRanges">;
   /** Set while the host samples with a config that has been resolved already. */
   #config: SamplerConfig | undefined;
+  /** The host shows a sequence as disposed only after a wait for its lock. */
+  #isEnding = false;
+  readonly #decodes = new Set<Promise<unknown>>();
 
   constructor(readonly sequence: LlamaContextSequence) {
     this.#members = sequence as unknown as SequenceMembers;
@@ -253,7 +258,14 @@ export class SequenceInternals {
           return original.apply(members, parameters);
         });
     };
+    const {dispose} = members;
     const replacements: Partial<SequenceMembers> = {
+      // The host would run a queued decode after it has wiped the sequence, and leave those tokens to the next one.
+      dispose: () => {
+        this.#isEnding = true;
+        const end = () => dispose.call(members);
+        return this.#decodes.size === 0 ? end() : Promise.allSettled(this.#decodes).then(end);
+      },
       _speculativeEvaluate(tokens, metadata, options) {
         const {contextShiftOptions, tokenPredictor: _, ...rest} = options;
         const wantsMetadata = metadata.probabilities === true || metadata.confidence === true;
@@ -311,7 +323,23 @@ export class SequenceInternals {
   }
 
   decode({tokens, logits, priority, meter, shift, sample, afterBatch}: Decode): Promise<unknown[]> {
-    return this.#original._decodeTokens.call(this.#members, tokens, logits, priority, meter, shift, sample, afterBatch);
+    if (this.#isEnding) return Promise.reject(new DisposedError());
+    // A context shift runs the user's code, which may wait for `dispose`.
+    const fits = this.#members._nextTokenIndex + tokens.length < this.sequence.contextSize;
+    const done = this.#original._decodeTokens.call(
+      this.#members,
+      tokens,
+      logits,
+      priority,
+      meter,
+      shift,
+      sample,
+      afterBatch,
+    );
+    const forget = () => this.#decodes.delete(done);
+    if (fits) this.#decodes.add(done);
+    done.then(forget, forget);
+    return done;
   }
 
   /** Gives what `choose` does, or else what the host's own `sample` does. Either way the options' functions run once. */

@@ -58,11 +58,14 @@ impl Alphabet {
                 &options,
                 before.is_ascii_alphanumeric() || before == b'"',
                 before.is_ascii_whitespace(),
+                before == b',',
             ));
             let value = match options.len() {
-                ..=FEW => {
-                    habits.get(&choice).copied().filter(|it| options.contains(it)).or_else(|| usual(&options, before))
-                }
+                ..=FEW => habits
+                    .get(&choice)
+                    .copied()
+                    .filter(|it| options.contains(it))
+                    .or_else(|| usual(&options, before, habits)),
                 _ if text.is_empty() => ENDINGS.into_iter().find(|ending| options.contains(ending)),
                 _ => None,
             };
@@ -78,10 +81,12 @@ impl Alphabet {
     }
 }
 
-/// What models write where they have the choice: indented lines, and a space after a comma or a colon.
-fn usual(options: &[u8], before: u8) -> Option<u8> {
+/// What models write where they have the choice: indented lines, and a space after a comma or a colon. One
+/// that has made choices and never taken a line break stays on one line.
+fn usual(options: &[u8], before: u8, habits: &Habits) -> Option<u8> {
+    let breaks_lines = habits.is_empty() || habits.values().any(|&byte| byte == b'\n');
     let is_spaced = b",:\n".contains(&before);
-    let liked = [(before != b':').then_some(b'\n'), is_spaced.then_some(b' '), Some(b'"'), Some(b',')];
+    let liked = [(breaks_lines && before != b':').then_some(b'\n'), is_spaced.then_some(b' '), Some(b'"'), Some(b',')];
     let is_plain = |byte: &u8| !byte.is_ascii_whitespace();
     let first = || options.iter().copied().find(is_plain).or(options.first().copied());
     liked.into_iter().flatten().find(|byte| options.contains(byte)).or_else(first)

@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::forced_text::{Alphabet, Byte, Habits};
 use super::interface::{Cursor, Kind, Proposal, Proposer};
@@ -30,8 +30,9 @@ const LONGEST_TOKEN: usize = 16;
 
 fn create(config: &Config, target: &Target) -> Option<Box<dyn Proposer>> {
     let vocabulary = target.vocabulary.clone().filter(|_| config.retrieval == Retrieval::Longest)?;
-    let (alphabet, (habits, splits, last_byte, explored)) = (Alphabet::new(&vocabulary), Default::default());
-    Some(Box::new(GrammarProposer { vocabulary, alphabet, habits, splits, last_byte, explored }))
+    let (alphabet, (habits, splits, spelled_out, last_byte, explored)) =
+        (Alphabet::new(&vocabulary), Default::default());
+    Some(Box::new(GrammarProposer { vocabulary, alphabet, habits, splits, spelled_out, last_byte, explored }))
 }
 
 struct GrammarProposer {
@@ -40,6 +41,8 @@ struct GrammarProposer {
     habits: Habits,
     /// The token that the target has chosen where another is usual.
     splits: FxHashMap<Token, Token>,
+    /// The bytes that it has written one at a time where they repeat, such as the line breaks after a function call.
+    spelled_out: FxHashSet<u8>,
     /// Of the state.
     last_byte: u8,
     /// Absent while the target is not bound by a grammar.
@@ -99,6 +102,18 @@ impl GrammarProposer {
         text
     }
 
+    /// The byte that a token repeats, if it has nothing else.
+    fn repeated_byte(&self, token: Token) -> Option<u8> {
+        let (first, rest) = self.vocabulary.text(token).split_first()?;
+        (!rest.is_empty() && rest.iter().all(|byte| byte == first)).then_some(*first)
+    }
+
+    /// The token that the target is known to write in place of this one.
+    fn split_of(&self, usual: Token) -> Option<Token> {
+        let single = || self.repeated_byte(usual).filter(|byte| self.spelled_out.contains(byte));
+        self.splits.get(&usual).copied().or_else(|| self.vocabulary.id_of(&[single()?]))
+    }
+
     /// The usual first token of a text.
     fn first_token(&self, bytes: &[Byte]) -> Option<Token> {
         self.vocabulary.first_token(&bytes.iter().map(|byte| byte.value).collect::<Vec<_>>())
@@ -124,6 +139,9 @@ impl Proposer for GrammarProposer {
             self.habits.extend(choices.map(|(byte, &value)| (byte.choice, value)));
             if let Some(usual) = self.first_token(&bytes).filter(|_| followed == written.len()) {
                 self.splits.insert(usual, token);
+                if let Some(byte) = self.repeated_byte(usual) {
+                    _ = if written.len() == 1 { self.spelled_out.insert(byte) } else { self.spelled_out.remove(&byte) };
+                }
             }
         }
         if self.explored.is_none() {
@@ -136,7 +154,7 @@ impl Proposer for GrammarProposer {
     }
 
     fn forget_past(&mut self, _: &[Token]) {
-        (self.habits, self.splits) = Default::default();
+        (self.habits, self.splits, self.spelled_out) = Default::default();
     }
 
     fn set_grammar(&mut self, grammar: Option<&SharedGrammar>) {
@@ -154,8 +172,8 @@ impl Cursor for (&GrammarProposer, Vec<Token>) {
         let (proposer, path) = self;
         let Text { bytes, .. } = proposer.text_after(&mut proposer.explored.as_ref()?.borrow_mut(), path);
         let usual = proposer.first_token(&bytes)?;
-        let learned = proposer.splits.get(&usual).filter(|&&it| starts_with(&bytes, proposer.vocabulary.text(it)));
-        let token = *learned.unwrap_or(&usual);
+        let learned = proposer.split_of(usual).filter(|&it| starts_with(&bytes, proposer.vocabulary.text(it)));
+        let token = learned.unwrap_or(usual);
         let own = bytes.get(..proposer.vocabulary.text(token).len())?;
         let is_open = |byte: &&Byte| !byte.ends_free_text() && !proposer.habits.contains_key(&byte.choice);
         let doubt = own.iter().filter(is_open).map(|byte| (byte.options as f64).ln()).sum();
