@@ -82,6 +82,8 @@ export declare class NativeDoor {
   get haveKernelsRun(): boolean
   /** An operation of the model that may round by the batch, if one has been met. */
   get inexactOperation(): string | null
+  /** Times a product on both kernels, once ours are started. It blocks, and is only for a type that this llama.cpp has. */
+  raceKernels(kind: number, tokens: number, rows: number): Race
   /** Ends the kernels' threads. Only for a context that has been freed. */
   stopKernels(): void
 }
@@ -462,6 +464,11 @@ export type Question =
   | { kind: 'Borrow' }
   | { kind: 'Allowed'; drafted: Array<number>; tokens: Array<number> }
   | { kind: 'Custom'; index: number; answer: Uint32Array; columns: Columns }
+
+export interface Race {
+  hostMs: number
+  ourMs: number
+}
 
 /** The answer to the question of the same kind. */
 export type Response =

@@ -1,6 +1,7 @@
 // Which contexts get foretoken's kernels, and what holds where they do not.
 
 import assert from "node:assert/strict";
+import {readFileSync} from "node:fs";
 import {test} from "node:test";
 import {
   AdaptiveTokenPredictor,
@@ -9,12 +10,14 @@ import {
   NgramTokenPredictor,
 } from "foretoken";
 import {buildInfo} from "../index.js";
+import {findDoor} from "../dist/host/internals/door.js";
+import {whySlower} from "../dist/host/proof/race.js";
 import {noise, trace} from "./support/generate.js";
 import {contextOf, hostOnlySequenceOf, modelOf, plainSequenceOf, tiny, USUAL} from "./support/models.js";
 import {withKernels} from "./support/platform.js";
 
 const MODEL = tiny("quantized");
-const OURS = /^(avx512-vnni|avx-vnni|avx2)$/;
+const OURS = /^(avx512-vnni|avx-vnni|avx2|neon)$/;
 const CONFLICT = {code: "ERR_KERNELS_CONFLICT"};
 
 async function fingerprint(sequence) {
@@ -32,9 +35,30 @@ test("they are on by default, under the target and under our own llama.cpp", wit
   const sequence = await createSpeculativeSequence(await contextOf(t, MODEL));
   const {kernels, kernelsReason, exact} = sequence.tokenPredictor.stats;
   assert.match(kernels, OURS);
-  assert.deepEqual([kernelsReason, exact, buildInfo().kernels], [undefined, true, kernels]);
+  assert.deepEqual(
+    [kernelsReason, exact, buildInfo().kernels],
+    [undefined, true, kernels === "neon" ? undefined : kernels],
+  );
   assert.deepEqual(await fingerprint(sequence), await ours(t));
   assert.notDeepEqual(await ours(t), HOSTS);
+});
+
+test("they compute every type of weights that the host loads, and get its product", withKernels, async (t) => {
+  const {native} = findDoor(await contextOf(t, MODEL));
+  native.startKernels();
+  const types = JSON.parse(readFileSync(new URL("support/weight-types.json", import.meta.url), "utf8"));
+  for (const [name, type] of Object.entries(types)) assert.doesNotThrow(() => native.raceKernels(type, 3, 24), name);
+  // Q8_K, which only inputs have.
+  assert.throws(() => native.raceKernels(15, 3, 24), /do not know/);
+});
+
+test("a race turns them off only if they clearly lose", () => {
+  const verdictAt = (ourMs) => whySlower({raceKernels: (_, tokens) => ({hostMs: 10, ourMs: ourMs(tokens)})});
+  assert.deepEqual([verdictAt(() => 10.5), verdictAt((tokens) => (tokens === 1 ? 13 : 7))], [undefined, undefined]);
+  assert.match(
+    verdictAt(() => 15),
+    /1\.50 times as long/,
+  );
 });
 
 test("another context keeps the host's bits, also while ours decodes", async (t) => {

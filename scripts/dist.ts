@@ -25,10 +25,13 @@ const IMPORTED_BY_TESTS = [
   "host/kernels",
   "host/door",
   "host/grammar",
+  "host/internals/door",
   "host/proof/known",
+  "host/proof/race",
   "bench/prompts",
   "bench/summary",
   "cli/advice",
+  "cli/messages",
 ];
 
 const outdir = join(root, "dist");

@@ -49,6 +49,12 @@ pub struct StartedKernels {
     pub has_accelerator: bool,
 }
 
+#[napi(object, object_from_js = false)]
+pub struct Race {
+    pub host_ms: f64,
+    pub our_ms: f64,
+}
+
 /// The part of what the host hands its sampler that counts at temperature 0, under the host's names.
 #[napi(object, object_to_js = false)]
 pub struct GreedyConfig {
@@ -184,8 +190,18 @@ impl NativeDoor {
 
     /// An operation of the model that may round by the batch, if one has been met.
     #[napi(getter)]
-    pub fn inexact_operation(&self) -> Option<&'static str> {
-        self.kernels.as_ref()?.inexact_operation()
+    pub fn inexact_operation(&self) -> Option<String> {
+        self.kernels.as_ref()?.inexact_operation().map(String::from)
+    }
+
+    /// Times a product on both kernels, once ours are started. It blocks, and is only for a type that this llama.cpp has.
+    #[napi]
+    pub fn race_kernels(&self, kind: i32, tokens: u32, rows: u32) -> napi::Result<Race> {
+        let hook = self.kernels.as_ref().ok_or(napi::Error::from_reason("The kernels are not started."))?.hook();
+        // SAFETY: the caller vouches for the type.
+        let times = unsafe { foretoken_hook::race(hook, kind, tokens as usize, rows as usize) };
+        let [host_ms, our_ms] = times.map_err(napi::Error::from_reason)?.map(|time| 1e3 * time.as_secs_f64());
+        Ok(Race { host_ms, our_ms })
     }
 
     /// Ends the kernels' threads. Only for a context that has been freed.

@@ -1,7 +1,9 @@
 import {test} from "node:test";
 
 /** Whether foretoken has kernels for this platform. A test of them fails there if they do not run. */
-export const HAS_KERNELS = process.arch === "x64" && ["linux", "win32"].includes(process.platform);
+export const HAS_KERNELS = ["linux x64", "win32 x64", "linux arm64"].includes(`${process.platform} ${process.arch}`);
+// On Arm a race decides whether they run, and no test may depend on that.
+if (HAS_KERNELS && process.arch === "arm64") process.env.FORETOKEN_KERNELS ??= "neon";
 
 /** Options for `test`. */
 export const withKernels = {skip: !HAS_KERNELS};

@@ -119,6 +119,7 @@ export class Door {
     try {
       native.checkKernels();
       if (verdict.kernels !== undefined) throw new Error(verdict.kernels);
+      if (verdict.speed !== undefined && !process.env.FORETOKEN_KERNELS) return verdict.speed;
       const started = native.startKernels();
       afterFree(() => native.stopKernels());
       return started;

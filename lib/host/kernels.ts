@@ -9,7 +9,7 @@ import {whyInexact} from "./exactness.js";
 /** Whose code computes the target's passes. */
 export interface Arithmetic {
   /** The instruction set of foretoken's kernels, or `"host"` for node-llama-cpp's own. */
-  kernels: "avx512-vnni" | "avx-vnni" | "avx2" | "host";
+  kernels: "avx512-vnni" | "avx-vnni" | "avx2" | "neon" | "host";
   /** Why foretoken's kernels do none of the work or only a part, if so. */
   kernelsReason: string | undefined;
   /** Whether the target's logits are the same, bit for bit, whatever is drafted. */

@@ -17,7 +17,6 @@ SPECIAL_TOKENS = 17
 # The narrowest rows that every quantized format can hold.
 WIDE = 256
 Format = gguf.GGMLQuantizationType
-# foretoken's kernels leave the last two to llama.cpp.
 FORMATS = [Format[name] for name in "Q8_0 Q4_0 Q5_0 Q4_K Q5_K Q6_K BF16 Q3_K Q5_1 Q2_K IQ4_NL MXFP4 TQ2_0 IQ3_S".split()]
 # Attention comes first in a layer, so the experts get the last three of each seven.
 EXPERT_FORMATS = [Format[name] for name in "Q8_0 F16 F16 F16 Q4_K Q4_0 Q6_K Q8_0 F16 F16 F16 MXFP4 TQ2_0 F16".split()]

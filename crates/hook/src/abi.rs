@@ -3,8 +3,6 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::NonNull;
 
-use foretoken_kernels::Format;
-
 use crate::Reason;
 
 /// Finds a function by its name.
@@ -12,28 +10,13 @@ pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<NonNull<c_void>>;
 /// Something of ggml's that is only handed back to it.
 pub type Handle = *mut c_void;
 
-/// A format's number in GGUF, its name in ggml, and what it is as it stands and in the `CPU_REPACK` buffer type.
-pub const TYPES: [(c_int, &str, Format, Option<Format>); 16] = [
-    (F32, "f32", Format::F32, None),
-    (F16, "f16", Format::F16, None),
-    (Q4_0, "q4_0", Format::Q4_0, Some(Format::Q4_0x8)),
-    (3, "q4_1", Format::Q4_1, None),
-    (6, "q5_0", Format::Q5_0, None),
-    (7, "q5_1", Format::Q5_1, None),
-    (8, "q8_0", Format::Q8_0, None),
-    (10, "q2_K", Format::Q2K, Some(Format::Q2Kx8)),
-    (11, "q3_K", Format::Q3K, None),
-    (12, "q4_K", Format::Q4K, Some(Format::Q4Kx8)),
-    (13, "q5_K", Format::Q5K, None),
-    (14, "q6_K", Format::Q6K, None),
-    (20, "iq4_nl", Format::Iq4Nl, Some(Format::Iq4Nlx8)),
-    (23, "iq4_xs", Format::Iq4Xs, None),
-    (30, "bf16", Format::Bf16, None),
-    (39, "mxfp4", Format::Mxfp4, Some(Format::Mxfp4x8)),
-];
+/// The numbers of some types, which are those of GGUF.
 pub const F32: c_int = 0;
 pub const F16: c_int = 1;
 pub const Q4_0: c_int = 2;
+pub const Q8_0: c_int = 8;
+pub const Q4_K: c_int = 12;
+pub const Q6_K: c_int = 14;
 pub const I32: c_int = 26;
 
 #[derive(Clone, Copy)]

@@ -11,6 +11,7 @@ use foretoken_kernels::{Hint, InstructionSet, Team, Tuner};
 use crate::abi::{ComputeParameters, Extra, ExtraMethods, Handle, RawTensor, Traits, TraitsMethods};
 use crate::cpu::Cpu;
 use crate::exact::ExactOperations;
+use crate::formats::Formats;
 use crate::operations::{Call, OperationNumbers};
 
 /// ggml never destroys these objects.
@@ -26,6 +27,7 @@ pub struct Hook {
     original: Extra,
     numbers: OperationNumbers,
     exact: ExactOperations,
+    formats: Formats,
     pub(crate) cpu: Cpu,
     pub(crate) instructions: InstructionSet,
     /// One for all pools, so that a new context starts with the hints that have won.
@@ -39,7 +41,7 @@ pub(crate) struct Crew {
     pub team: Team,
     pub has_run_kernels: OnceLock<()>,
     /// The name of the first operation that it has met which may round by the batch.
-    pub inexact_operation: OnceLock<&'static str>,
+    pub inexact_operation: OnceLock<String>,
 }
 
 // SAFETY: `original` is never freed, and ggml itself calls it from all its threads.
@@ -63,6 +65,7 @@ impl Hook {
             original,
             numbers,
             exact: Default::default(),
+            formats: Default::default(),
             cpu,
             instructions,
             tuner,
@@ -135,10 +138,14 @@ unsafe extern "C" fn compute(this: Traits, parameters: *mut ComputeParameters, n
     // SAFETY: as in `work_size`. The parameters are this thread's own.
     let (hook, parameters, node) = unsafe { (Hook::owning(this, offset_of!(Hook, traits)), &mut *parameters, &*node) };
     if let Some((_, crew)) = hook.teams.load().iter().find(|(pool, _)| *pool == parameters.pool.addr()) {
-        let call = Call { cpu: &hook.cpu, numbers: hook.numbers, node };
-        let is_ours = hook.numbers.contains(node);
+        let call = Call { cpu: &hook.cpu, formats: &hook.formats, numbers: hook.numbers, node };
+        let unknown_weights = call.unknown_weights();
+        let is_ours = hook.numbers.contains(node) && unknown_weights.is_none();
         if !is_ours {
-            crew.inexact_operation.get_or_init(|| hook.cpu.name_of(node));
+            crew.inexact_operation.get_or_init(|| match unknown_weights {
+                Some(kind) => format!("{} on weights of type {kind}", hook.cpu.name_of(node)),
+                None => hook.cpu.name_of(node).into(),
+            });
         }
         // SAFETY: ggml has all threads of the pool compute this node, and then wait for each other.
         if is_ours && unsafe { call.compute(&crew.team, parameters) } {

@@ -13,10 +13,12 @@
 mod abi;
 mod cpu;
 mod exact;
+mod formats;
 mod hook;
 mod host;
 mod operations;
 mod pool;
+mod race;
 mod scratch;
 mod settings;
 mod trial;
@@ -28,6 +30,7 @@ use cpu::Cpu;
 pub use hook::Hook;
 pub use host::{ContextParameters, Door, Expected, HostKernels, ModelParameters, addon_file_of, own_file, sampler_in};
 pub use pool::Pool;
+pub use race::race;
 pub use settings::cores;
 
 /// Why something is not used, as a sentence for the user.
@@ -37,7 +40,7 @@ pub type Reason = String;
 #[derive(Clone, Debug)]
 pub struct Refusal {
     pub reason: Reason,
-    /// Whether they are not meant to run here, as on Arm. Otherwise a check has failed, and the user should hear of it.
+    /// Whether they are not meant to run here, as on macOS. Otherwise a check has failed, and the user should hear of it.
     pub is_expected: bool,
 }
 

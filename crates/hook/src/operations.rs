@@ -6,8 +6,9 @@ use foretoken_kernels::{
     Attention, Foreign, Format, Member, Operation, Product, Scoring, Shared, Softmax, Team, Tensor,
 };
 
-use crate::abi::{ComputeParameters, F32, I32, RawTensor, TYPES};
+use crate::abi::{ComputeParameters, F32, I32, RawTensor};
 use crate::cpu::Cpu;
+use crate::formats::Formats;
 
 /// In the second parameter of a product. ggml computes such a one row by row, with a fast transform.
 const HADAMARD_HINT: u32 = 1;
@@ -30,11 +31,19 @@ impl OperationNumbers {
 /// An operation that ggml is computing, so that all its tensors have their data.
 pub struct Call<'a> {
     pub cpu: &'a Cpu,
+    pub formats: &'a Formats,
     pub numbers: OperationNumbers,
     pub node: &'a RawTensor,
 }
 
 impl<'a> Call<'a> {
+    /// The type of a product's weights, if the kernels cannot read them. ggml's fastest code should have those.
+    pub fn unknown_weights(&self) -> Option<c_int> {
+        let is_product = [self.numbers.product, self.numbers.expert_product].contains(&self.node.operation);
+        let weights = self.source(0).filter(|_| is_product)?;
+        self.formats.of(self.cpu, weights).is_none().then_some(weights.kind)
+    }
+
     /// Does this thread's share, or returns false to leave that to ggml. All threads decide alike.
     ///
     /// # Safety
@@ -104,16 +113,14 @@ impl<'a> Call<'a> {
 
     fn tensor(&self, index: usize) -> Option<Tensor<'a>> {
         let source = self.source(index)?;
-        // SAFETY: it is the buffer of a live tensor.
-        let kind_of = |buffer| unsafe { (self.cpu.api.ggml_backend_buffer_get_type)(buffer) };
-        let is_repacked = !source.buffer.is_null() && kind_of(source.buffer) == self.cpu.repack;
-        view(source, format_of(source, is_repacked)?)
+        let (format, codebook) = self.formats.of(self.cpu, source)?;
+        Some(view(source, format)?.with_codebook(codebook))
     }
 
     /// ggml decodes the formats that attention does not.
     fn cache(&self, index: usize) -> Option<Tensor<'a>> {
         let source = self.source(index)?;
-        if let Some(format) = format_of(source, false).filter(|format| format.is_for_caches()) {
+        if let Some((format, _)) = self.formats.of(self.cpu, source).filter(|(format, _)| format.is_for_caches()) {
             return view(source, format);
         }
         // SAFETY: the type is that of a live tensor, and `check_layout` has seen this table.
@@ -121,11 +128,6 @@ impl<'a> Call<'a> {
         // SAFETY: that is what ggml's decoders do.
         view(source, Format::Foreign(unsafe { Foreign::new(traits.block, traits.bytes, traits.decode?) }?))
     }
-}
-
-fn format_of(tensor: &RawTensor, is_repacked: bool) -> Option<Format> {
-    let &(.., plain, repacked) = TYPES.iter().find(|(number, ..)| *number == tensor.kind)?;
-    if is_repacked { repacked } else { Some(plain) }
 }
 
 /// Only for the sources of a [`Call`] that are not also its output.

@@ -49,8 +49,8 @@ impl Pool {
     }
 
     /// An operation that it has computed beside the kernels, and that is not known to be independent of the batch.
-    pub fn inexact_operation(&self) -> Option<&'static str> {
-        self.crew.inexact_operation.get().copied()
+    pub fn inexact_operation(&self) -> Option<&str> {
+        self.crew.inexact_operation.get().map(String::as_str)
     }
 
     /// The `ggml_threadpool`. It takes one graph at a time, on at most its threads, and none after it is dropped.

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::ptr::{null, null_mut};
+use std::time::{Duration, Instant};
 
 use crate::abi::{Handle, InitParameters, RawTensor};
 use crate::cpu::Cpu;
@@ -64,25 +65,34 @@ impl<'a> Scratch<'a> {
         Some(tensor)
     }
 
-    /// Computes a node of `length` floats on a pool of one thread.
+    /// What ggml makes of all the bytes of such weights, if it repacks them.
+    pub fn repacked(&mut self, kind: c_int, shape: [usize; 4], bytes: &[u8]) -> Option<Vec<u8>> {
+        self.repacks(kind, shape).ok()?.then_some(())?;
+        let tensor = self.filled(kind, shape, bytes, true)?;
+        // SAFETY: the tensor is in main memory, and has just been given this many bytes.
+        Some(unsafe { std::slice::from_raw_parts((*tensor).data, bytes.len()) }.to_vec())
+    }
+
+    /// Computes a node of `length` floats on a pool of one thread, and says how long that took.
     ///
     /// # Safety
     /// The node must be of this context and that long, with all its tensors allocated and its leaves filled.
-    pub unsafe fn compute(&self, node: *mut RawTensor, length: usize, pool: &Pool) -> Option<Vec<f32>> {
+    pub unsafe fn compute(&self, node: *mut RawTensor, length: usize, pool: &Pool) -> Option<(Vec<f32>, Duration)> {
         let (Cpu { api, device, set_pool, .. }, mut result) = (self.cpu, vec![0f32; length]);
         // SAFETY: the caller vouches for the node. The backend is gone before the pool is.
-        let status = unsafe {
+        let (status, time) = unsafe {
             let graph = (api.ggml_new_graph_custom)(self.context, MOST_NODES, false);
             (api.ggml_build_forward_expand)(graph, node);
             let backend = (api.ggml_backend_dev_init)(*device, null());
             (self.cpu.set_threads)(backend, 1);
             set_pool(backend, pool.as_ptr());
-            let status = (api.ggml_backend_graph_compute)(backend, graph);
+            let start = Instant::now();
+            let outcome = ((api.ggml_backend_graph_compute)(backend, graph), start.elapsed());
             (api.ggml_backend_free)(backend);
             (api.ggml_backend_tensor_get)(node, result.as_mut_ptr().cast(), 0, 4 * length);
-            status
+            outcome
         };
-        (status == 0).then_some(result)
+        (status == 0).then_some((result, time))
     }
 }
 

@@ -18,8 +18,9 @@ pub fn cores() -> usize {
 }
 
 pub fn instructions() -> Result<InstructionSet, Refusal> {
-    if !cfg!(all(target_arch = "x86_64", any(target_os = "linux", windows))) {
-        return Err(Refusal::expected("foretoken has kernels for Linux and Windows on x64 only."));
+    let is_x64 = cfg!(all(target_arch = "x86_64", any(target_os = "linux", windows)));
+    if !is_x64 && !cfg!(all(target_arch = "aarch64", target_os = "linux")) {
+        return Err(Refusal::expected("foretoken has kernels for x64 on Linux and Windows, and for Arm on Linux."));
     }
     let chosen = match std::env::var(KERNELS).unwrap_or_default().as_str() {
         "" => InstructionSet::best(),
@@ -30,7 +31,8 @@ pub fn instructions() -> Result<InstructionSet, Refusal> {
             return Err(format!("{KERNELS} must be {names} or host, but it is {other:?}.").into());
         }
     };
-    chosen.ok_or_else(|| Refusal::expected("This CPU lacks AVX2, FMA or F16C."))
+    let needed = if is_x64 { "AVX2, FMA or F16C" } else { "the dot-product instructions" };
+    chosen.ok_or_else(|| Refusal::expected(format!("This CPU lacks {needed}.")))
 }
 
 pub fn first_hint() -> Result<Hint, Reason> {

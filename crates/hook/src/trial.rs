@@ -6,8 +6,9 @@ use std::ptr::null_mut;
 use foretoken_kernels::reference::{self, is_close, random_inputs, random_numbers};
 use foretoken_kernels::{Format, Scoring, Tensor};
 
-use crate::abi::{Extra, F16, F32, I32, Q4_0, RawTensor, TYPES};
+use crate::abi::{Extra, F16, F32, I32, Q4_0, Q4_K, Q6_K, Q8_0, RawTensor};
 use crate::cpu::{Cpu, text, unknown};
+use crate::formats::plain_format;
 use crate::operations::OperationNumbers;
 use crate::scratch::Scratch;
 use crate::{Hook, Pool, Reason};
@@ -16,8 +17,17 @@ use crate::{Hook, Pool, Reason};
 const HEADER_BYTES: usize = 32;
 /// How far results may be from the scalar ones, as a share of the largest. ggml rounds its inputs more coarsely.
 const OUR_ERROR: f64 = 1e-5;
-const GGMLS_ERROR: f64 = 0.05;
+pub const GGMLS_ERROR: f64 = 0.05;
 
+/// The most common types, which every ggml has. Each other is checked when a model has it: see [`crate::formats`].
+const TYPES: [(c_int, &str, Format); 6] = [
+    (F32, "f32", Format::F32),
+    (F16, "f16", Format::F16),
+    (Q4_0, "q4_0", Format::Q4_0),
+    (Q8_0, "q8_0", Format::Q8_0),
+    (Q4_K, "q4_K", Format::Q4K),
+    (Q6_K, "q6_K", Format::Q6K),
+];
 const WEIGHTS: [usize; 4] = [256, 8, 1, 1];
 const INPUTS: [usize; 4] = [256, 2, 1, 1];
 
@@ -30,14 +40,8 @@ pub fn check_layout(cpu: &Cpu) -> Result<OperationNumbers, Reason> {
     let api = &cpu.api;
     // SAFETY: it takes no argument.
     require(unsafe { (api.ggml_tensor_overhead)() } == HEADER_BYTES + size_of::<RawTensor>(), "tensors")?;
-    for (number, name, format, _) in TYPES {
-        // SAFETY: every ggml has these types, and the name is only read if the numbers beside it are in place.
-        let is_known = unsafe {
-            let traits = &*(api.ggml_get_type_traits)(number);
-            (traits.block, traits.bytes) == (format.block().length, format.block().bytes) && text(traits.name) == name
-        };
-        require(is_known, "formats")?;
-    }
+    // SAFETY: every ggml has these types.
+    require(TYPES.iter().all(|&(number, _, format)| unsafe { plain_format(cpu, number) } == Some(format)), "formats")?;
 
     let mut scratch = Scratch::new(cpu);
     let (context, weights) = (scratch.context, scratch.tensor(Q4_0, WEIGHTS));
@@ -87,9 +91,8 @@ pub fn check_layout(cpu: &Cpu) -> Result<OperationNumbers, Reason> {
 pub fn check_results(hook: &'static Hook) -> Result<(), Reason> {
     let mut trial = Trial { cpu: &hook.cpu, pool: Pool::new(hook, 1), rng: fastrand::Rng::with_seed(0) };
     let differs = |what: &str| format!("A trial of {what} did not give the right result in this build of llama.cpp.");
-    for (number, name, format, repacked) in TYPES {
+    for (number, name, format) in TYPES {
         let is_repacked = Scratch::new(&hook.cpu).repacks(number, WEIGHTS)?;
-        require(!is_repacked || repacked.is_some(), &format!("{name} weights"))?;
         for is_repacked in [false].into_iter().chain(is_repacked.then_some(true)) {
             trial.product(number, format, is_repacked).ok_or_else(|| differs(&format!("a {name} product")))?;
         }
@@ -190,7 +193,7 @@ impl Trial<'_> {
         scratch.allocate(false).ok()?;
         for (is_on, error) in [(false, GGMLS_ERROR), (true, OUR_ERROR)] {
             // SAFETY: the pool is idle, and the caller vouches for the node.
-            let result = unsafe {
+            let (result, _) = unsafe {
                 self.pool.switch(is_on);
                 scratch.compute(node, expected.len(), &self.pool)?
             };

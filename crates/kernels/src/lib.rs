@@ -23,7 +23,10 @@
 
 #![allow(unsafe_code, reason = "vector instructions, and threads that write to one output")]
 #![allow(clippy::needless_range_loop, reason = "loops over constant ranges unroll into registers")]
-#![cfg_attr(not(target_arch = "x86_64"), allow(unused, reason = "no instruction set runs the kernels there"))]
+#![cfg_attr(
+    not(any(target_arch = "x86_64", target_arch = "aarch64")),
+    allow(unused, reason = "no instruction set runs the kernels there")
+)]
 
 mod attention;
 mod format;
@@ -38,7 +41,7 @@ mod team;
 mod tensor;
 
 pub use attention::{Attention, Scoring, Softmax};
-pub use format::{Block, Foreign, Format};
+pub use format::{Block, Codebook, Foreign, Format};
 pub use isa::InstructionSet;
 pub use memory::Shared;
 pub use prefetch::{Hint, Tuner};

@@ -1,6 +1,6 @@
 //! A view of rows of numbers, checked once so that the kernels need not.
 
-use crate::Format;
+use crate::{Codebook, Format};
 
 /// Rows in three dimensions, each row contiguous. `shape[0]` is the length of a row.
 #[derive(Clone, Copy)]
@@ -9,6 +9,7 @@ pub struct Tensor<'a> {
     pub(crate) shape: [usize; 4],
     /// The bytes from one index to the next, for `shape[1..]`.
     pub(crate) strides: [usize; 3],
+    pub(crate) codebook: &'a Codebook,
     bytes: &'a [u8],
 }
 
@@ -20,7 +21,18 @@ impl<'a> Tensor<'a> {
         let has_whole_groups = format.block().rows == 1
             || (shape[1].is_multiple_of(format.block().rows) && strides[0] == format.row_bytes(shape[0])?);
         let fits = Self::extent(format, shape, strides)? <= bytes.len();
-        (is_aligned && has_whole_groups && fits).then_some(Self { format, shape, strides, bytes })
+        (is_aligned && has_whole_groups && fits).then_some(Self {
+            format,
+            shape,
+            strides,
+            codebook: Codebook::NONE,
+            bytes,
+        })
+    }
+
+    /// For a format whose weights come from one.
+    pub fn with_codebook(self, codebook: &'a Codebook) -> Self {
+        Self { codebook, ..self }
     }
 
     /// A tensor with no gaps between its rows.

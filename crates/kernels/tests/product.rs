@@ -2,10 +2,12 @@
 
 mod common;
 
+use std::sync::LazyLock;
+
 use bytemuck::cast_slice;
 use common::{bits, on_each_set, seeded};
-use foretoken_kernels::reference::{self, is_close, random_inputs, random_numbers};
-use foretoken_kernels::{Format, Product, Tensor};
+use foretoken_kernels::reference::{self, is_close, random_codebook, random_inputs, random_numbers};
+use foretoken_kernels::{Codebook, Format, Product, Tensor};
 use proptest::prelude::*;
 
 /// A format with columns and rows that it can hold, most of them no multiple of a tile, a panel or a vector.
@@ -16,7 +18,14 @@ fn matrices() -> impl Strategy<Value = (Format, usize, usize)> {
 }
 
 fn tensor(format: Format, bytes: &[u8], shape: [usize; 4]) -> Tensor<'_> {
-    Tensor::packed(format, bytes, shape).expect("a tensor")
+    Tensor::packed(format, bytes, shape).expect("a tensor").with_codebook(codebook(format))
+}
+
+fn codebook(format: Format) -> &'static Codebook {
+    static ALL: LazyLock<Vec<Codebook>> = LazyLock::new(|| {
+        Format::WEIGHTS.iter().map(|&format| random_codebook(format, &mut fastrand::Rng::with_seed(0))).collect()
+    });
+    &ALL[Format::WEIGHTS.iter().position(|&it| it == format).expect("a format for weights")]
 }
 
 fn floats(numbers: &[f32], shape: [usize; 4]) -> Tensor<'_> {
@@ -24,7 +33,7 @@ fn floats(numbers: &[f32], shape: [usize; 4]) -> Tensor<'_> {
 }
 
 proptest! {
-    #![proptest_config(seeded(500))]
+    #![proptest_config(seeded(600))]
 
     #[test]
     fn a_product_is_the_scalar_one(
@@ -37,7 +46,7 @@ proptest! {
         let bytes = random_numbers(format, columns * spacing * rows * planes * 2, rng);
         let stride = spacing * format.row_bytes(columns).expect("whole blocks");
         let strides = [stride, stride * rows, stride * rows * planes];
-        let weights = Tensor::new(format, &bytes, [columns, rows, planes, 2], strides).expect("a tensor");
+        let weights = Tensor::new(format, &bytes, [columns, rows, planes, 2], strides).expect("a tensor").with_codebook(codebook(format));
         let numbers = random_inputs(columns * tokens * planes * sharing * 2, rng);
         let inputs = floats(&numbers, [columns, tokens, planes * sharing, 2]);
 
@@ -117,6 +126,19 @@ fn the_largest_weights_and_inputs_overflow_nothing() {
 }
 
 #[test]
+fn a_codebook_is_read_out_of_a_decoder_that_fits_the_format() {
+    let rng = &mut fastrand::Rng::with_seed(1);
+    for format in Format::WEIGHTS.iter().copied().filter(|format| format.codebook_entries() > 0) {
+        let decode = |block: &[u8]| reference::row(&tensor(format, block, [256, 1, 1, 1]), [0; 3]);
+        let learned = reference::learn(format, decode).expect("a codebook");
+        let bytes = random_numbers(format, 1 << 16, rng);
+        let weights = tensor(format, &bytes, [1 << 16, 1, 1, 1]);
+        assert_eq!(reference::row(&weights.with_codebook(&learned), [0; 3]), reference::row(&weights, [0; 3]));
+        assert!(reference::learn(format, |block| decode(block).iter().map(|it| 0.99 * it).collect()).is_none());
+    }
+}
+
+#[test]
 fn tensors_that_do_not_fit_are_refused() {
     let numbers = [0.0f32; 256];
     let bytes: &[u8] = cast_slice(&numbers);
@@ -124,7 +146,7 @@ fn tensors_that_do_not_fit_are_refused() {
     assert!(Tensor::packed(Format::F32, &bytes[1..], [4, 1, 1, 1]).is_none());
     assert!(Tensor::packed(Format::F32, bytes, [4, 0, 1, 1]).is_none());
     assert!(Tensor::packed(Format::Q8_0, bytes, [33, 1, 1, 1]).is_none());
-    assert!(Tensor::packed(Format::Q4_0x8, bytes, [32, 7, 1, 1]).is_none());
+    assert!(Tensor::packed(Format::Q4_0_8x8, bytes, [32, 7, 1, 1]).is_none());
     assert!(Tensor::new(Format::F16, bytes, [4, 3, 1, 1], [usize::MAX, 0, 0]).is_none());
     assert!(Product::new(floats(&numbers, [4, 2, 1, 1]), floats(&numbers, [5, 2, 1, 1])).is_none());
     assert!(Product::new(floats(&numbers, [4, 2, 2, 1]), floats(&numbers, [4, 2, 3, 1])).is_none());

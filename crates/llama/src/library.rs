@@ -44,7 +44,8 @@ pub(crate) fn backend() -> Result<&'static LlamaBackend> {
 pub(crate) fn hook() -> Option<&'static Hook> {
     static HOOK: OnceLock<Option<&Hook>> = OnceLock::new();
     *HOOK.get_or_init(|| {
-        backend().ok()?;
+        // On Arm they run only where they have won a race, and only the host's llama.cpp is raced.
+        backend().ok().filter(|_| cfg!(target_arch = "x86_64"))?;
         // SAFETY: the functions are those of the ggml that is linked into this library, which is never unloaded.
         let hook = unsafe { foretoken_hook::install(&foretoken_hook::linked) };
         hook.inspect_err(|it| tracing::debug!("Draft models run on llama.cpp's kernels. {}", it.reason)).ok()

@@ -8,6 +8,7 @@ import {messageOf} from "../../errors.js";
 import {findDoor} from "../internals/door.js";
 import {VOCABULARY_SIZE} from "./model.js";
 import type {Progress, Task} from "./prove.js";
+import {whySlower} from "./race.js";
 import {sameHost} from "./same-host.js";
 
 const TEXT = [0, 1, 2, 3, 4] as Token[];
@@ -72,6 +73,10 @@ try {
   const isRight = together.every((row, index) => [...row].every((entry) => isClose(hosts[index], entry)));
   assert.ok(isRight, "In this build of llama.cpp, a pass on the kernels gives wrong logits.");
   assert.deepEqual(singly, together, "In this build of llama.cpp, a pass on the kernels rounds by the batch.");
+
+  await begin("speed");
+  const loss = process.arch === "x64" ? undefined : whySlower(native);
+  if (loss !== undefined) throw new Error(loss);
   await finish(JSON.stringify({stage: "done"} satisfies Progress));
 } catch (error) {
   await finish(JSON.stringify({stage, failure: messageOf(error)} satisfies Progress));

@@ -39,6 +39,7 @@ export async function prove(llama: Llama, file: string, subject: Subject): Promi
     const tried = {
       door: "reaching into it",
       kernels: "running the kernels on it",
+      speed: "timing the kernels",
       rollback: "taking a draft back",
       grammar: "copying a grammar",
     }[stage];

@@ -18,6 +18,8 @@ import {isKnownHost} from "./known.js";
 export interface Verdict {
   door?: string | undefined;
   kernels?: string | undefined;
+  /** The kernels work, but are slower than the host's. */
+  speed?: string | undefined;
   /** Snapshots, and checkpoints on the device. */
   rollback?: string | undefined;
   /** Copies of its grammars. */

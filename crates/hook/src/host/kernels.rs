@@ -53,7 +53,7 @@ impl HostKernels {
     }
 
     /// See [`Pool::inexact_operation`].
-    pub fn inexact_operation(&self) -> Option<&'static str> {
+    pub fn inexact_operation(&self) -> Option<&str> {
         self.pools.iter().find_map(Pool::inexact_operation)
     }
 

@@ -24,6 +24,8 @@ pub(crate) trait Float {
 pub struct F32;
 pub struct F16;
 pub struct Bf16;
+/// A sign, four bits of exponent and three more.
+pub struct F8;
 
 impl Float for F32 {
     const BYTES: usize = 4;
@@ -55,6 +57,22 @@ impl Float for Bf16 {
     }
 }
 
+impl Float for F8 {
+    const BYTES: usize = 1;
+
+    #[inline(always)]
+    unsafe fn load<S: Isa>(isa: S, address: *const u8) -> S::Floats {
+        // SAFETY: the caller vouches for the address.
+        from_f8(isa, unsafe { isa.load_i8(address) })
+    }
+}
+
+/// Takes bytes that are widened with their sign. Their bits go into an F16, whose exponents start 8 lower.
+#[inline(always)]
+pub fn from_f8<S: Isa>(isa: S, bytes: S::Ints) -> S::Floats {
+    isa.mul(isa.halves(isa.bits(isa.shift_left(bytes, 7), 0, 0xbf80))[0], isa.floats(256.0))
+}
+
 /// The first `length` numbers of `count` rows, in a format for caches.
 #[derive(Clone, Copy)]
 pub(crate) struct FloatRows<'a> {
@@ -74,6 +92,7 @@ impl FloatRows<'_> {
             Format::F32 => self.decode_floats::<S, F32>(isa, put),
             Format::F16 => self.decode_floats::<S, F16>(isa, put),
             Format::Bf16 => self.decode_floats::<S, Bf16>(isa, put),
+            Format::F8 => self.decode_floats::<S, F8>(isa, put),
             Format::Q8_0 => {
                 let parts = 32 / S::LANES;
                 for block in 0..length / 32 {
@@ -85,7 +104,7 @@ impl FloatRows<'_> {
                         for part in 0..parts {
                             // SAFETY: likewise, among the 32 after the scale.
                             let values = unsafe { isa.load_i8(block_bytes.as_ptr().add(2 + part * S::LANES)) };
-                            put(row, block * parts + part, isa.mul(scale, values));
+                            put(row, block * parts + part, isa.mul(scale, isa.to_floats(values)));
                         }
                     }
                 }

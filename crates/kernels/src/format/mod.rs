@@ -1,9 +1,14 @@
 //! How numbers are stored. A quantized format only unpacks its blocks into a [`Tile`], and a format of floats
 //! only loads a vector: the arithmetic is the same for all.
 
+mod codebook;
 mod floats;
+mod fp4;
+mod iq1;
+mod iq2;
+mod iq3;
 mod iq4;
-mod mxfp4;
+mod q1_0;
 mod q2_k;
 mod q4_0;
 mod q4_k;
@@ -11,12 +16,16 @@ mod q5_0;
 mod q6_k;
 mod q8_0;
 mod read;
+mod ternary;
 
 use std::ffi::c_void;
 
 use crate::rows::Rows;
 use bytemuck::{Pod, Zeroable};
-pub(crate) use floats::{Bf16, F16, F32, Float, FloatRows, decode_row};
+pub use codebook::Codebook;
+pub(crate) use floats::{Bf16, F8, F16, F32, Float, FloatRows, decode_row};
+pub(crate) use iq2::IQ2_SIZES;
+pub(crate) use iq3::{IQ3_S_SIZES, IQ3_XXS_SIZES};
 pub(crate) use iq4::IQ4_VALUES;
 
 use crate::isa::{Isa, MOST_LANES};
@@ -27,8 +36,15 @@ pub struct Block {
     /// The numbers that it holds, and the bytes that they take.
     pub length: usize,
     pub bytes: usize,
-    /// How many rows have their blocks interleaved.
+    /// How many rows have their blocks interleaved, and how many bytes of weights each has in its turn.
     pub rows: usize,
+    pub turn: usize,
+}
+
+impl Block {
+    const fn plain(length: usize, bytes: usize) -> Self {
+        Self { length, bytes, rows: 1, turn: 8 }
+    }
 }
 
 /// Work that is generic over a format.
@@ -38,26 +54,40 @@ pub(crate) trait Visitor {
 }
 
 macro_rules! formats {
-    (floats: $($float:ident),*; quantized: $($name:ident = $type:ty),*;) => {
-        /// GGUF's formats. Those that end in `x8` are the layouts into which ggml repacks them on x86.
+    (
+        floats: $($float:ident),*;
+        quantized: $($name:ident = $type:ty),*;
+        repacked: $($(#[$only:meta])? $layout:ident of $plain:ident = $repacked:ty),*;
+    ) => {
+        /// GGUF's formats, and the layouts into which ggml repacks them. In `Q4K8x4`, 8 rows take turns after 4 bytes.
         #[derive(Clone, Copy, Debug, PartialEq)]
         pub enum Format {
             $($float,)*
             $($name,)*
+            $($(#[$only])? $layout,)*
             /// Any other, for the cache of attention alone.
             Foreign(Foreign),
         }
 
         impl Format {
             /// All that a [`Product`](crate::Product) takes.
-            pub const WEIGHTS: &[Self] = &[$(Self::$float,)* $(Self::$name,)*];
+            pub const WEIGHTS: &[Self] = &[$(Self::$float,)* $(Self::$name,)* $($(#[$only])? Self::$layout,)*];
 
             #[inline(always)]
             pub const fn block(self) -> Block {
                 match self {
-                    $(Self::$float => Block { length: 1, bytes: $float::BYTES, rows: 1 },)*
+                    $(Self::$float => Block::plain(1, $float::BYTES),)*
                     $(Self::$name => <$type>::BLOCK,)*
-                    Self::Foreign(Foreign { block, bytes, .. }) => Block { length: block, bytes, rows: 1 },
+                    $($(#[$only])? Self::$layout => <$repacked>::BLOCK,)*
+                    Self::Foreign(Foreign { block, bytes, .. }) => Block::plain(block, bytes),
+                }
+            }
+
+            /// The format as it is in a file, before any repacking.
+            pub fn plain(self) -> Self {
+                match self {
+                    $($(#[$only])? Self::$layout => Self::$plain,)*
+                    _ => self,
                 }
             }
 
@@ -65,6 +95,7 @@ macro_rules! formats {
                 match self {
                     $(Self::$float => visitor.floats::<$float>(),)*
                     $(Self::$name => visitor.quantized::<_, $type>(),)*
+                    $($(#[$only])? Self::$layout => visitor.quantized::<_, $repacked>(),)*
                     Self::Foreign(_) => unreachable!("a foreign format has no code here"),
                 }
             }
@@ -73,26 +104,52 @@ macro_rules! formats {
 }
 
 formats! {
-    floats: F32, F16, Bf16;
+    floats: F32, F16, Bf16, F8;
     quantized:
         Q8_0 = q8_0::Q8_0,
-        Q4_0 = q4_0::Q4_0<1>,
-        Q4_0x8 = q4_0::Q4_0<8>,
+        Q1_0 = q1_0::Q1_0,
+        Q2_0 = q1_0::Q2_0,
+        Q4_0 = q4_0::Q4_0,
         Q4_1 = q4_0::Q4_1,
         Q5_0 = q5_0::Q5_0,
         Q5_1 = q5_0::Q5_1,
-        Q2K = q2_k::Q2K<1>,
-        Q2Kx8 = q2_k::Q2K<8>,
+        Q2K = q2_k::Q2K,
         Q3K = q2_k::Q3K,
-        Q4K = q4_k::Q4K<1>,
-        Q4Kx8 = q4_k::Q4K<8>,
+        Q4K = q4_k::Q4K,
         Q5K = q4_k::Q5K,
         Q6K = q6_k::Q6K,
-        Iq4Nl = iq4::Iq4Nl<1>,
-        Iq4Nlx8 = iq4::Iq4Nl<8>,
+        Iq1S = iq1::Iq1S,
+        Iq1M = iq1::Iq1M,
+        Iq2Xxs = iq2::Iq2Xxs,
+        Iq2Xs = iq2::Iq2Xs,
+        Iq2S = iq2::Iq2S,
+        Iq3Xxs = iq3::Iq3Xxs,
+        Iq3S = iq3::Iq3S,
+        Iq4Nl = iq4::Iq4Nl,
         Iq4Xs = iq4::Iq4Xs,
-        Mxfp4 = mxfp4::Mxfp4<1>,
-        Mxfp4x8 = mxfp4::Mxfp4<8>;
+        Tq1_0 = ternary::Tq1_0,
+        Tq2_0 = ternary::Tq2_0,
+        Mxfp4 = fp4::Mxfp4,
+        Nvfp4 = fp4::Nvfp4;
+    repacked:
+        Q4_0_8x8 of Q4_0 = q4_0::Q4_0<8, 8>,
+        Q4K8x8 of Q4K = q4_k::Q4K<8, 8>,
+        #[cfg(target_arch = "x86_64")] Q2K8x8 of Q2K = q2_k::Q2K<8>,
+        #[cfg(target_arch = "x86_64")] Iq4Nl8x8 of Iq4Nl = iq4::Iq4Nl<8, 8>,
+        #[cfg(target_arch = "x86_64")] Mxfp4_8x8 of Mxfp4 = fp4::Mxfp4<8, 8>,
+        #[cfg(target_arch = "aarch64")] Q8_0_4x4 of Q8_0 = q8_0::Q8_0<4, 4>,
+        #[cfg(target_arch = "aarch64")] Q8_0_4x8 of Q8_0 = q8_0::Q8_0<4, 8>,
+        #[cfg(target_arch = "aarch64")] Q1_0_4x4 of Q1_0 = q1_0::Q1_0<4, 4>,
+        #[cfg(target_arch = "aarch64")] Q1_0_4x8 of Q1_0 = q1_0::Q1_0<4, 8>,
+        #[cfg(target_arch = "aarch64")] Q4_0_4x4 of Q4_0 = q4_0::Q4_0<4, 4>,
+        #[cfg(target_arch = "aarch64")] Q4_0_4x8 of Q4_0 = q4_0::Q4_0<4, 8>,
+        #[cfg(target_arch = "aarch64")] Q4K8x4 of Q4K = q4_k::Q4K<8, 4>,
+        #[cfg(target_arch = "aarch64")] Q5K8x4 of Q5K = q4_k::Q5K<8, 4>,
+        #[cfg(target_arch = "aarch64")] Q5K8x8 of Q5K = q4_k::Q5K<8, 8>,
+        #[cfg(target_arch = "aarch64")] Q6K8x4 of Q6K = q6_k::Q6K<8, 4>,
+        #[cfg(target_arch = "aarch64")] Q6K8x8 of Q6K = q6_k::Q6K<8, 8>,
+        #[cfg(target_arch = "aarch64")] Iq4Nl4x4 of Iq4Nl = iq4::Iq4Nl<4, 4>,
+        #[cfg(target_arch = "aarch64")] Mxfp4_4x4 of Mxfp4 = fp4::Mxfp4<4, 4>;
 }
 
 /// A format that someone else's code decodes.
@@ -132,9 +189,20 @@ impl Format {
         length.is_multiple_of(block.length).then(|| (length / block.length).checked_mul(block.bytes))?
     }
 
+    /// The size of its [`Codebook`], which is 0 for most.
+    pub fn codebook_entries(self) -> usize {
+        match self {
+            Self::Iq2Xxs | Self::Iq3Xxs => 256,
+            Self::Iq2Xs | Self::Iq3S => 512,
+            Self::Iq2S => 1024,
+            Self::Iq1S | Self::Iq1M => 2048,
+            _ => 0,
+        }
+    }
+
     /// Whether [`Attention`](crate::Attention) reads a cache in this format.
     pub fn is_for_caches(self) -> bool {
-        matches!(self, Self::F32 | Self::F16 | Self::Bf16 | Self::Q8_0 | Self::Foreign(_))
+        matches!(self, Self::F32 | Self::F16 | Self::Bf16 | Self::F8 | Self::Q8_0 | Self::Foreign(_))
     }
 }
 
@@ -158,7 +226,7 @@ unsafe impl<S: Isa> Zeroable for Tile<S> {}
 // SAFETY: likewise.
 unsafe impl<S: Isa> Pod for Tile<S> {}
 
-/// A quantized format whose stored weights have at most `BITS` bits, which is 4, 5, 6 or 8. With 4, a group has 32.
+/// A quantized format whose stored weights have at most `BITS` bits, which is 4 to 8. With 4, a group has 32.
 pub(crate) trait Quantized<const BITS: u32> {
     const BLOCK: Block;
     const GROUP: usize = 32;
@@ -168,5 +236,5 @@ pub(crate) trait Quantized<const BITS: u32> {
     const HAS_OUTLIER: bool = false;
 
     /// Unpacks one block of each row into the tile, where it is block number `slot`.
-    fn unpack<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>, slot: usize);
+    fn unpack<S: Isa>(isa: S, blocks: Rows, codebook: &Codebook, tile: &mut Tile<S>, slot: usize);
 }

@@ -2,20 +2,20 @@
 //! another quarter of the half.
 
 use super::read::{each_row, half, words};
-use super::{Block, Quantized, Rows, Tile};
+use super::{Block, Codebook, Quantized, Rows, Tile};
 use crate::isa::Isa;
 
 /// A byte for each group with its scale and its minimum, the weights, and an F16 factor for each of the two. Repacked,
 /// the factors come first, and the bytes of the groups come in turns of two.
-pub struct Q2K<const ROWS: usize>;
+pub struct Q2K<const ROWS: usize = 1>;
 
 impl<const ROWS: usize> Quantized<5> for Q2K<ROWS> {
-    const BLOCK: Block = Block { length: 256, bytes: 84, rows: ROWS };
+    const BLOCK: Block = Block { length: 256, bytes: 84, rows: ROWS, turn: 8 };
     const GROUP: usize = 16;
     const HAS_MINIMUMS: bool = true;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, _: usize) {
         let factors = match ROWS {
             1 => isa.halves(isa.columns(blocks, 68)[3]),
             _ => [half::<S, ROWS>(isa, blocks, 0), half::<S, ROWS>(isa, blocks, 2)],
@@ -23,7 +23,7 @@ impl<const ROWS: usize> Quantized<5> for Q2K<ROWS> {
         for pair in 0..8 {
             let bytes = match ROWS {
                 1 => isa.shift_right(isa.columns(blocks, 0)[pair / 2], pair % 2 * 16),
-                _ => isa.pick(blocks, 32 + 16 * pair, const { each_row(2) }),
+                _ => isa.pick::<8>(blocks, 32 + 16 * pair, const { each_row(2) }),
             };
             for byte in 0..2 {
                 tile.scales[2 * pair + byte] = isa.mul(factors[0], isa.to_floats(isa.bits(bytes, 8 * byte, 15)));
@@ -39,14 +39,14 @@ impl<const ROWS: usize> Quantized<5> for Q2K<ROWS> {
 pub struct Q3K;
 
 impl Quantized<5> for Q3K {
-    const BLOCK: Block = Block { length: 256, bytes: 110, rows: 1 };
+    const BLOCK: Block = Block::plain(256, 110);
     const GROUP: usize = 16;
     const OFFSET: i32 = 4;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, _: usize) {
         unpack_pairs::<S, 1>(isa, blocks, 32, tile);
-        super::q4_k::add_top_bits(isa, blocks, 0, 2, tile);
+        super::q4_k::add_top_bits::<S, 1, 8>(isa, blocks, 0, 2, tile);
         let ([_, first, second, tops], factor) = (isa.columns(blocks, 92), isa.halves(isa.columns(blocks, 94)[3])[1]);
         for four in 0..4 {
             let lows = isa.nibbles([first, second][four % 2])[four / 2];
@@ -60,9 +60,9 @@ impl Quantized<5> for Q3K {
 }
 
 #[inline(always)]
-fn unpack_pairs<S: Isa, const ROWS: usize>(isa: S, blocks: Rows, offset: usize, tile: &mut Tile<S>) {
+pub fn unpack_pairs<S: Isa, const ROWS: usize>(isa: S, blocks: Rows, offset: usize, tile: &mut Tile<S>) {
     for part in 0..4 {
-        let words = words::<S, ROWS>(isa, blocks, offset + 16 * part);
+        let words = words::<S, ROWS, 8>(isa, blocks, offset + 16 * part);
         for quarter in 0..4 {
             for word in 0..4 {
                 let at = part / 2 * 32 + 8 * quarter + part % 2 * 4 + word;

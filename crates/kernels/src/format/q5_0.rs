@@ -1,44 +1,42 @@
 //! Q5_0 and Q5_1: as Q4_0 and Q4_1, with the fifth bits of the 32 weights before their nibbles.
 
-use super::read::nibbles;
-use super::{Block, Quantized, Rows, Tile};
+use super::read::{nibbles, spread_bits};
+use super::{Block, Codebook, Quantized, Rows, Tile};
 use crate::isa::Isa;
 
 pub struct Q5_0;
 
 impl Quantized<5> for Q5_0 {
-    const BLOCK: Block = Block { length: 32, bytes: 22, rows: 1 };
+    const BLOCK: Block = Block::plain(32, 22);
     const OFFSET: i32 = 16;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>, slot: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, slot: usize) {
         let [first, second, ..] = isa.columns(blocks, 0);
         tile.scales[slot] = isa.halves(first)[0];
         let fifth_bits = isa.or(isa.shift_right(first, 16), isa.shift_left(second, 16));
-        join(isa, nibbles::<S, 1>(isa, blocks, 6), fifth_bits, &mut tile.stored[8 * slot..]);
+        join(isa, nibbles::<S, 1, 8>(isa, blocks, 6), fifth_bits, &mut tile.stored[8 * slot..]);
     }
 }
 
 pub struct Q5_1;
 
 impl Quantized<5> for Q5_1 {
-    const BLOCK: Block = Block { length: 32, bytes: 24, rows: 1 };
+    const BLOCK: Block = Block::plain(32, 24);
     const HAS_MINIMUMS: bool = true;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, tile: &mut Tile<S>, slot: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, slot: usize) {
         let [first, fifth_bits, ..] = isa.columns(blocks, 0);
         let [scale, addend] = isa.halves(first);
         (tile.scales[slot], tile.minimums[slot]) = (scale, isa.mul(addend, isa.floats(-1.0)));
-        join(isa, nibbles::<S, 1>(isa, blocks, 8), fifth_bits, &mut tile.stored[8 * slot..]);
+        join(isa, nibbles::<S, 1, 8>(isa, blocks, 8), fifth_bits, &mut tile.stored[8 * slot..]);
     }
 }
 
 #[inline(always)]
 fn join<S: Isa>(isa: S, nibbles: [S::Ints; 8], fifth_bits: S::Ints, stored: &mut [S::Ints]) {
     for word in 0..8 {
-        // The product holds four copies of the four bits, each with another of them at bit 4 of its byte.
-        let copies = isa.mul_ints(isa.bits(fifth_bits, 4 * word, 15), isa.ints(0x0204_0810));
-        stored[word] = isa.or(nibbles[word], isa.bits(copies, 0, 0x1010_1010));
+        stored[word] = isa.or(nibbles[word], spread_bits(isa, fifth_bits, 4 * word, 4));
     }
 }

@@ -5,6 +5,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::{Dot, Isa, Kernel};
+use crate::Codebook;
 use crate::rows::Rows;
 
 #[derive(Clone, Copy)]
@@ -56,12 +57,12 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
             let (c, d) = (_mm256_unpackhi_epi32(r[0], r[1]), _mm256_unpackhi_epi32(r[2], r[3]));
             [_mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b), _mm256_unpacklo_epi64(c, d), _mm256_unpackhi_epi64(c, d)]
         }
-        fn even_and_odd(rows: Rows, offset: usize) -> [__m256i; 2] {
+        fn repacked<const ROWS: usize, const TURN: usize>(rows: Rows, offset: usize) -> [__m256i; 2] {
             let a = _mm256_setr_m128(rows.read(0, offset), rows.read(0, offset + 32));
             let b = _mm256_setr_m128(rows.read(0, offset + 16), rows.read(0, offset + 48));
             [cast(_mm256_shuffle_ps::<0x88>(a, b)), cast(_mm256_shuffle_ps::<0xdd>(a, b))]
         }
-        fn pick(rows: Rows, offset: usize, indexes: [[i8; 4]; 8]) -> __m256i {
+        fn pick<const ROWS: usize>(rows: Rows, offset: usize, indexes: [[i8; 4]; 8]) -> __m256i {
             _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(rows.read(0, offset)), cast(indexes))
         }
 
@@ -107,6 +108,19 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    fn entries<const ENTRIES: usize>(self, codebook: &Codebook, indexes: __m256i) -> __m256i {
+        let (start, mask) = (codebook.0[..=ENTRIES].as_ptr().cast(), ENTRIES as i32 - 1);
+        // SAFETY: the CPU has the instruction. It reads the entry at each index and the next, and the slice has both.
+        let [low, high] = unsafe {
+            [
+                _mm256_i32gather_epi32::<2>(start, self.bits(indexes, 0, mask)),
+                _mm256_i32gather_epi32::<2>(start, self.bits(indexes, 16, mask)),
+            ]
+        };
+        self.join_halves(low, self.shift_left(high, 16))
+    }
+
+    #[inline(always)]
     fn fold_each<const MAXIMUM: bool>(self, [a, b, c, d]: [__m256; 4]) -> [f32; 4] {
         // SAFETY: the CPU has the instructions.
         unsafe {
@@ -130,9 +144,9 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    unsafe fn load_i8(self, address: *const u8) -> __m256 {
+    unsafe fn load_i8(self, address: *const u8) -> __m256i {
         // SAFETY: as for `load_f16`.
-        self.to_floats(unsafe { _mm256_cvtepi8_epi32(_mm_loadl_epi64(address.cast())) })
+        unsafe { _mm256_cvtepi8_epi32(_mm_loadl_epi64(address.cast())) }
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::{Dot, Isa, Kernel};
+use crate::Codebook;
 use crate::rows::Rows;
 
 #[derive(Clone, Copy)]
@@ -53,15 +54,26 @@ impl Isa for Avx512 {
             }
             cast([transpose_quarters(low), transpose_quarters(high)])
         }
-        fn even_and_odd(rows: Rows, offset: usize) -> [__m512i; 2] {
+        fn repacked<const ROWS: usize, const TURN: usize>(rows: Rows, offset: usize) -> [__m512i; 2] {
             let (a, b) = (rows.read(0, offset), rows.read(1, offset));
             let even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
             let odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
             [_mm512_permutex2var_epi32(a, even, b), _mm512_permutex2var_epi32(a, odd, b)]
         }
-        fn pick(rows: Rows, offset: usize, indexes: [[i8; 4]; 8]) -> __m512i {
+        fn pick<const ROWS: usize>(rows: Rows, offset: usize, indexes: [[i8; 4]; 8]) -> __m512i {
             let bytes = _mm512_mask_broadcast_i32x4(_mm512_broadcast_i32x4(rows.read(0, offset)), 0xff00, rows.read(1, offset));
             _mm512_shuffle_epi8(bytes, cast([indexes; 2]))
+        }
+        // A permutation picks from 64 entries. Going through all of them that way is faster than a gather.
+        fn entries<const ENTRIES: usize>(codebook: &Codebook, indexes: __m512i) -> __m512i {
+            let (parts, mut found) = (codebook.0[..ENTRIES].as_chunks::<64>().0, indexes);
+            let part_numbers = _mm512_and_si512(_mm512_srli_epi16::<6>(indexes), _mm512_set1_epi16(parts.len() as i16 - 1));
+            for number in 0..parts.len() {
+                let [low, high]: [__m512i; 2] = cast(parts[number]);
+                let is_here = _mm512_cmpeq_epi16_mask(part_numbers, _mm512_set1_epi16(number as i16));
+                found = _mm512_mask2_permutex2var_epi16(low, found, is_here, high);
+            }
+            found
         }
 
         fn ints(value: i32) -> __m512i { _mm512_set1_epi32(value) }
@@ -126,9 +138,9 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn load_i8(self, address: *const u8) -> __m512 {
+    unsafe fn load_i8(self, address: *const u8) -> __m512i {
         // SAFETY: as for `load_f16`.
-        self.to_floats(unsafe { _mm512_cvtepi8_epi32(_mm_loadu_si128(address.cast())) })
+        unsafe { _mm512_cvtepi8_epi32(_mm_loadu_si128(address.cast())) }
     }
 
     #[inline(always)]

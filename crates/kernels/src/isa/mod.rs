@@ -3,11 +3,11 @@
 //! A kernel is generic over [`Isa`] and inlined, with all that it calls, into a function that is compiled for
 //! one instruction set. So the code below a [`Kernel`] is `#[inline(always)]` and has no vectors in closures.
 
-/// Defines methods of an [`Isa`] whose bodies are intrinsics that touch no memory.
+/// Defines methods of an [`Isa`] whose bodies are intrinsics that follow no pointer.
 macro_rules! operations {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
+    ($(fn $name:ident $(<$(const $constant:ident: usize),*>)? ($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
         #[inline(always)]
-        fn $name(self, $($argument: $type),*) -> $result {
+        fn $name $(<$(const $constant: usize),*>)? (self, $($argument: $type),*) -> $result {
             // SAFETY: a value of this type exists only where the CPU has its instructions.
             unsafe { $body }
         }
@@ -18,9 +18,12 @@ macro_rules! operations {
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 
 use bytemuck::Pod;
 
+use crate::Codebook;
 use crate::rows::Rows;
 
 /// The most lanes that a vector has.
@@ -35,15 +38,16 @@ enum Kind {
     Avx512Vnni,
     AvxVnni,
     Avx2,
+    Neon,
 }
 
 impl InstructionSet {
     /// The names of all instruction sets, the fastest first.
-    pub const NAMES: [&str; 3] = ["avx512-vnni", "avx-vnni", "avx2"];
+    pub const NAMES: [&str; 4] = ["avx512-vnni", "avx-vnni", "avx2", "neon"];
 
     /// Those that this CPU has, the fastest first.
     pub fn available() -> impl Iterator<Item = Self> {
-        [Kind::Avx512Vnni, Kind::AvxVnni, Kind::Avx2].into_iter().filter(|&kind| is_present(kind)).map(Self)
+        [Kind::Avx512Vnni, Kind::AvxVnni, Kind::Avx2, Kind::Neon].into_iter().filter(|&kind| is_present(kind)).map(Self)
     }
 
     pub fn best() -> Option<Self> {
@@ -67,8 +71,13 @@ impl InstructionSet {
             match self.0 {
                 Kind::Avx512Vnni => avx512::run(kernel),
                 Kind::AvxVnni => avx2::run_with_vnni(kernel),
-                Kind::Avx2 => avx2::run(kernel),
+                _ => avx2::run(kernel),
             }
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: likewise.
+        unsafe {
+            neon::run(kernel);
         }
     }
 }
@@ -83,10 +92,16 @@ fn is_present(kind: Kind) -> bool {
             Kind::Avx512Vnni => has!("avx512f") && has!("avx512bw") && has!("avx512vl") && has!("avx512vnni"),
             Kind::AvxVnni => has!("avxvnni"),
             Kind::Avx2 => true,
+            Kind::Neon => false,
         }
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
+fn is_present(kind: Kind) -> bool {
+    kind == Kind::Neon && std::arch::is_aarch64_feature_detected!("dotprod")
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 fn is_present(_: Kind) -> bool {
     false
 }
@@ -115,16 +130,26 @@ pub(crate) trait Isa: Copy + 'static {
         let ([a, b, c, d], [e, f, g, h]) = (self.columns(rows, offset), self.columns(rows, offset + 16));
         [a, b, c, d, e, f, g, h]
     }
-    /// 64 bytes of each of `LANES / 8` rows, as the even and the odd four-byte words. A row fills eight lanes.
-    fn even_and_odd(self, rows: Rows, offset: usize) -> [Self::Ints; 2];
-    /// Picks from 16 bytes of each of `LANES / 8` rows, by index, to fill eight lanes. A negative index gives zero.
-    fn pick(self, rows: Rows, offset: usize, indexes: [[i8; 4]; 8]) -> Self::Ints;
+    /// Eight bytes of weights for each lane, from blocks that `ROWS` rows share in turns of `TURN` bytes. On x64, ggml has
+    /// only one such layout, with 8 for both.
+    fn repacked<const ROWS: usize, const TURN: usize>(self, blocks: Rows, offset: usize) -> [Self::Ints; 2];
+    /// Picks from 16 bytes of each such block, by index, to fill its `ROWS` lanes. A negative index gives zero.
+    fn pick<const ROWS: usize>(self, blocks: Rows, offset: usize, indexes: [[i8; 4]; 8]) -> Self::Ints;
+    /// The entry for the index in each half of each lane. Only an index's bits below `ENTRIES` count.
+    #[inline(always)]
+    fn entries<const ENTRIES: usize>(self, codebook: &Codebook, indexes: Self::Ints) -> Self::Ints {
+        let mut halves = [indexes];
+        for half in bytemuck::cast_slice_mut::<_, u16>(&mut halves) {
+            *half = codebook.0[usize::from(*half) % ENTRIES];
+        }
+        halves[0]
+    }
 
     /// # Safety
     /// These three read `LANES` numbers at the address.
     unsafe fn load_f16(self, address: *const u8) -> Self::Floats;
     unsafe fn load_bf16(self, address: *const u8) -> Self::Floats;
-    unsafe fn load_i8(self, address: *const u8) -> Self::Floats;
+    unsafe fn load_i8(self, address: *const u8) -> Self::Ints;
 
     fn ints(self, value: i32) -> Self::Ints;
     fn and(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
@@ -181,6 +206,13 @@ pub(crate) trait Isa: Copy + 'static {
         self.and(self.shift_right(a, shift), self.ints(mask))
     }
 
+    /// The low half of each lane of `low`, with the high half of that of `high`.
+    #[inline(always)]
+    fn join_halves(self, low: Self::Ints, high: Self::Ints) -> Self::Ints {
+        self.or(self.bits(low, 0, 0xffff), self.bits(high, 0, !0xffff))
+    }
+
+    #[cfg(target_arch = "x86_64")]
     #[inline(always)]
     fn combine<const MAXIMUM: bool>(self, a: Self::Floats, b: Self::Floats) -> Self::Floats {
         if MAXIMUM { self.max(a, b) } else { self.add(a, b) }
@@ -198,6 +230,7 @@ pub(crate) trait Isa: Copy + 'static {
 pub(crate) struct Dot<S: Isa> {
     pub sum: S::Ints,
     /// Sums of 16 bits that are not in `sum` yet, for an instruction set that needs them.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only AVX2 does"))]
     pub pending: S::Ints,
 }
 

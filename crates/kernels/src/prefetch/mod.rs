@@ -79,4 +79,18 @@ fn fetch<const TO_L1: bool>(start: *const u8, bytes: usize) {
         // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
         unsafe { if TO_L1 { _mm_prefetch::<_MM_HINT_T0>(address) } else { _mm_prefetch::<_MM_HINT_T1>(address) } }
     }
+    #[cfg(target_arch = "aarch64")]
+    for line in 0..bytes.div_ceil(LINE) {
+        use std::arch::asm;
+
+        let address = start.wrapping_add(line * LINE).addr();
+        // SAFETY: likewise.
+        unsafe {
+            if TO_L1 {
+                asm!("prfm pldl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+            } else {
+                asm!("prfm pldl2keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+            }
+        }
+    }
 }

@@ -151,12 +151,19 @@ impl Visitor for Share<'_> {
 
     fn quantized<const BITS: u32, Q: Quantized<BITS>>(self) {
         let Self { product, member, output } = self;
-        let (inputs, count) = (product.inputs, product.inputs.row_count());
+        let (inputs, count, codebook) = (product.inputs, product.inputs.row_count(), product.weights.codebook);
         let blocks = member.fill_together(count * inputs.shape[0].div_ceil(TILE), |first, blocks| {
             member.instructions().run(Quantizer::<BITS, Q> { inputs, first, blocks, format: PhantomData });
         });
         product.each_panel(member, output, |panel, scratch| {
-            member.instructions().run(QuantizedPanel::<BITS, Q> { panel, blocks, count, scratch, format: PhantomData });
+            member.instructions().run(QuantizedPanel::<BITS, Q> {
+                panel,
+                codebook,
+                blocks,
+                count,
+                scratch,
+                format: PhantomData,
+            });
         });
     }
 }

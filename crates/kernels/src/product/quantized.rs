@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 
 use super::inputs::{InputBlock, Outlier};
 use super::{PANEL_ROWS, Panel};
-use crate::format::{Block, Quantized, TILE, Tile};
+use crate::format::{Block, Codebook, Quantized, TILE, Tile};
 use crate::isa::{Isa, Kernel, in_runs};
 use crate::memory::Buffer;
 use crate::prefetch::Prefetcher;
@@ -18,6 +18,7 @@ const STACK: usize = 2;
 
 pub struct QuantizedPanel<'a, const BITS: u32, Q> {
     pub(super) panel: Panel<'a>,
+    pub codebook: &'a Codebook,
     pub blocks: &'a [InputBlock],
     /// The number of inputs in `blocks`.
     pub count: usize,
@@ -45,7 +46,7 @@ impl<const BITS: u32, Q: Quantized<BITS>> Kernel for QuantizedPanel<'_, BITS, Q>
                     let (slots, count) = (width / block, S::LANES / shared);
                     let rows = Rows::new(&bytes[first..], count, slots * block_bytes, shared * stride);
                     for slot in 0..slots {
-                        Q::unpack(isa, rows.narrow(slot * block_bytes, block_bytes), tile, slot);
+                        Q::unpack(isa, rows.narrow(slot * block_bytes, block_bytes), self.codebook, tile, slot);
                         for _ in 0..block / 32 {
                             prefetcher.step(step_bytes::<S>(Q::BLOCK));
                         }

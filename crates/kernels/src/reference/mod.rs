@@ -1,80 +1,21 @@
 //! Plain scalar code that says what the kernels should give, and random data to try them on.
 
+mod codebooks;
+mod formats;
+
+pub use codebooks::{learn, random_codebook};
+use formats::RowBlock;
 use half::{bf16, f16};
 
-use crate::format::IQ4_VALUES;
 use crate::{Block, Format, Scoring, Tensor};
 
 /// The numbers of one row. A foreign format gives NaN.
 pub fn row(tensor: &Tensor, [row, a, b]: [usize; 3]) -> Vec<f32> {
-    let Block { length: block, bytes, rows: shared } = tensor.format.block();
+    let (format, Block { length, bytes, rows: shared, .. }) = (tensor.format, tensor.format.block());
     let blocks = tensor.starting_at([row - row % shared, a, b]);
-    let at = |column| number(tensor.format, &blocks[column / block * bytes * shared..], row % shared, column % block);
-    (0..tensor.shape[0]).map(at).collect()
-}
-
-/// Number `i` of a block, in row `r` of those that share it.
-fn number(format: Format, block: &[u8], r: usize, i: usize) -> f32 {
-    let half = |at: usize| f16::from_le_bytes([block[at], block[at + 1]]).to_f32();
-    let bits = |at: usize, shift: usize, mask: u8| f32::from(block[at] >> shift & mask);
-    let six_bits = |at: usize, index: usize, kind: usize| match index {
-        0..4 => bits(at + 4 * kind + index, 0, 63),
-        _ => bits(at + 4 + index, 4 * kind, 15) + 16.0 * bits(at + 4 * kind + index - 4, 6, 3),
-    };
-    let interleaved = |byte: usize| byte / 8 * 64 + 8 * r + byte % 8;
-    // Of the 16 bytes at this place in a row's own block.
-    let nibble = |at: usize| match format.block().rows {
-        1 => bits(at + i % 16, i % 32 / 16 * 4, 15),
-        _ => bits(8 * at + interleaved(i % 16), i % 32 / 16 * 4, 15),
-    };
-    let iq4 = |at: usize| f32::from(IQ4_VALUES[nibble(at) as usize]);
-    let (pair_byte, pair_shift) = (i / 128 * 32 + i % 32, i / 32 % 4 * 2);
-    let (group, byte, shift) = (i / 32, i / 64 * 32 + i % 32, i / 32 % 2 * 4);
-    let with_minimum = |stored: f32| half(0) * six_bits(4, group, 0) * stored - half(2) * six_bits(4, group, 1);
-    match format {
-        Format::F32 => bytemuck::pod_read_unaligned(&block[..4]),
-        Format::F16 => half(0),
-        Format::Bf16 => bf16::from_le_bytes([block[0], block[1]]).to_f32(),
-        Format::Q8_0 => half(0) * f32::from(block[2 + i] as i8),
-        Format::Q4_0 => half(0) * (nibble(2) - 8.0),
-        Format::Q4_0x8 => half(2 * r) * ((nibble(2) + 8.0) % 16.0 - 8.0),
-        Format::Q4_1 => half(0) * nibble(4) + half(2),
-        Format::Q5_0 => half(0) * (nibble(6) + 16.0 * bits(2 + i / 8, i % 8, 1) - 16.0),
-        Format::Q5_1 => half(0) * (nibble(8) + 16.0 * bits(4 + i / 8, i % 8, 1)) + half(2),
-        Format::Iq4Nl | Format::Iq4Nlx8 => half(2 * r) * iq4(2),
-        Format::Iq4Xs => {
-            let scale = bits(4 + group / 2, group % 2 * 4, 15) + 16.0 * bits(2 + group / 4, group % 4 * 2, 3);
-            half(0) * (scale - 32.0) * iq4(8 + 16 * group)
-        }
-        Format::Mxfp4 | Format::Mxfp4x8 => {
-            let size = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0][nibble(1) as usize % 8];
-            (f32::from(block[r]) - 127.0).exp2() * if nibble(1) < 8.0 { size } else { -size }
-        }
-        Format::Q2K => {
-            half(80) * bits(i / 16, 0, 15) * bits(16 + pair_byte, pair_shift, 3) - half(82) * bits(i / 16, 4, 15)
-        }
-        Format::Q2Kx8 => {
-            let both = 32 + 16 * group + 2 * r + i / 16 % 2;
-            half(2 * r) * bits(both, 0, 15) * bits(160 + interleaved(pair_byte), pair_shift, 3)
-                - half(16 + 2 * r) * bits(both, 4, 15)
-        }
-        Format::Q3K => {
-            let scale = bits(96 + i / 16 % 8, i / 128 * 4, 15) + 16.0 * bits(104 + i / 16 % 4, i / 64 * 2, 3);
-            half(108) * (scale - 32.0) * (bits(32 + pair_byte, pair_shift, 3) + 4.0 * bits(i % 32, group, 1) - 4.0)
-        }
-        Format::Q4K => with_minimum(bits(16 + byte, shift, 15)),
-        Format::Q5K => with_minimum(bits(48 + byte, shift, 15) + 16.0 * bits(16 + i % 32, group, 1)),
-        Format::Q4Kx8 => {
-            half(2 * r) * six_bits(32 + 12 * group, r, 0) * bits(128 + interleaved(byte), shift, 15)
-                - half(16 + 2 * r) * six_bits(32 + 12 * group, r, 1)
-        }
-        Format::Q6K => {
-            let low = bits(i / 128 * 64 + i % 64, i % 128 / 64 * 4, 15);
-            let top = bits(128 + pair_byte, pair_shift, 3);
-            half(208) * f32::from(block[192 + i / 16] as i8) * (low + 16.0 * top - 32.0)
-        }
-        Format::Foreign(_) => f32::NAN,
-    }
+    let block =
+        |column: usize| RowBlock { format, bytes: &blocks[column / length * bytes * shared..], row: row % shared };
+    (0..tensor.shape[0]).map(|column| block(column).number(tensor.codebook, column % length)).collect()
 }
 
 pub fn dot(a: &[f32], b: &[f32]) -> f64 {
@@ -132,26 +73,31 @@ pub fn is_close(results: &[f32], expected: &[f64], share: f64) -> bool {
 
 /// The bytes of `count` random numbers of the order of 1, in which every stored bit is used.
 pub fn random_numbers(format: Format, count: usize, rng: &mut fastrand::Rng) -> Vec<u8> {
-    let Block { length: block, bytes, rows: shared } = format.block();
+    let Block { length: block, bytes, rows: shared, .. } = format.block();
     let mut data = vec![0; count / block * bytes];
     rng.fill(&mut data);
-    let (scales, size) = match format {
-        Format::Q4K | Format::Q4Kx8 | Format::Q5K => (0..4 * shared, 0.002),
-        Format::Q6K => (208..210, 0.0005),
-        Format::Q2K => (80..84, 0.03),
-        Format::Q2Kx8 => (0..32, 0.03),
+    // Where its F16 factors are, and how large they may be.
+    let (scales, size) = match format.plain() {
+        Format::Q4K | Format::Q5K => (0..4 * shared, 0.002),
+        Format::Q6K if shared == 1 => (208..210, 0.0005),
+        Format::Q2K => (if shared == 1 { 80..84 } else { 0..32 }, 0.03),
         Format::Q3K => (108..110, 0.01),
         Format::Q4_1 | Format::Q5_1 => (0..4, 0.05),
-        Format::Iq4Xs => (0..2, 0.0005),
-        Format::Q8_0 | Format::Iq4Nl | Format::Iq4Nlx8 => (0..2 * shared, 0.015),
+        Format::Iq4Xs | Format::Q6K => (0..2 * shared, 0.0005),
+        Format::Q8_0 | Format::Iq4Nl | Format::Iq2Xxs | Format::Iq2Xs | Format::Iq2S => (0..2 * shared, 0.015),
+        Format::Iq3Xxs | Format::Iq3S => (0..2, 0.004),
+        Format::Tq1_0 | Format::Tq2_0 => (bytes - 2..bytes, 1.0),
         _ => (0..2 * shared, if block == 1 { 1.0 } else { 0.125 }),
     };
     for block in data.chunks_exact_mut(bytes * shared) {
         let mut value = || size * (2.0 * rng.f32() - 1.0);
-        match format {
+        match format.plain() {
             Format::F32 => block.copy_from_slice(&value().to_le_bytes()),
-            Format::Mxfp4 | Format::Mxfp4x8 => block[..shared].fill_with(|| rng.u8(122..126)),
             Format::Bf16 => block.copy_from_slice(&bf16::from_f32(value()).to_le_bytes()),
+            Format::F8 => block[0] &= 0xbf,
+            Format::Mxfp4 => block[..shared].fill_with(|| rng.u8(122..126)),
+            Format::Nvfp4 => block[..4].fill_with(|| rng.u8(..48)),
+            Format::Iq1M => block[55] = block[55] & 0x8f | 0x20,
             _ => block[scales.clone()].as_chunks_mut().0.fill_with(|| f16::from_f32(value()).to_le_bytes()),
         }
     }
