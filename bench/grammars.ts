@@ -124,8 +124,8 @@ const EARLIER: ChatHistoryItem[] = (
       "That is 950 JPY.",
     ],
   ] as const
-).flatMap(([text, name, params, result, answer]) => [
-  {type: "user", text},
+).flatMap(([request, name, params, result, answer]) => [
+  {type: "user", text: request},
   {type: "model", response: [{type: "functionCall", name, params, result, startsNewChunk: true}, answer]},
 ]);
 
