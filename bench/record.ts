@@ -34,11 +34,11 @@ for (const {id, category, text, history} of await readPrompts(promptsPath)) {
 
   const first = prompt.length - 1;
   const input = [...prompt, ...answer.slice(0, -1)].map<ControlledEvaluateInputItem>((token, index) =>
-    index < first ? token : [token, {generateNext: {token: true, confidence: true}}],
+    index < first ? token : [token, {generateNext: {probabilities: true, options: {temperature: 1, topK: 1000, topP: 1}}}],
   );
   await draft.clearHistory();
-  const guesses = (await draft.controlledEvaluate(input))
+  const choices = (await draft.controlledEvaluate(input))
     .slice(first)
-    .map((output) => [output?.next.token, Number(output?.next.confidence?.toFixed(3))]);
-  console.log(JSON.stringify({id, category, prompt, answer, guesses}));
+    .map((output) => [...(output?.next.probabilities ?? [])].slice(0, 3).map(([token, it]) => [token, Number(it.toFixed(3))]));
+  console.log(JSON.stringify({id, category, prompt, answer, guesses: choices.map(([top]) => top), choices}));
 }

@@ -13,7 +13,8 @@ use crate::trial::GGMLS_ERROR;
 use crate::{Hook, Pool, Reason};
 
 const COLUMNS: usize = 2048;
-const REPEATS: usize = 3;
+/// The first times of the kernels include tries of slower prefetch hints.
+const REPEATS: usize = 5;
 
 /// The best times of ggml and of the kernels, on one thread, for so many tokens and rows of random weights. The rows
 /// must be a multiple of 8. It fails unless the kernels do the work and get ggml's result.

@@ -1,6 +1,7 @@
 //! Plays recorded answers through the real engine on a virtual clock, so that a change to the controller
 //! can be judged in a second, without noise, and for hardware that is not at hand.
 
+pub mod branches;
 mod costs;
 mod fit;
 mod recording;

@@ -1,5 +1,6 @@
 //! `foretoken-replay run RECORDINGS COSTS...` prints speed-ups under each table of costs.
 //! `foretoken-replay memory RECORDINGS VOCABULARY COSTS...` prints what a memory of the answers before each adds.
+//! `foretoken-replay branches RECORDINGS COSTS...` prints what second and third choices in the same pass would add.
 //! `foretoken-replay fit RECORDINGS [VOCABULARY]` prints starting values: for each proposer, then for `Acceptance`.
 
 use std::error::Error;
@@ -7,7 +8,7 @@ use std::fs::read_to_string;
 use std::sync::Arc;
 
 use foretoken_core::vocabulary::{TokenType, Vocabulary};
-use foretoken_replay::{Context, Costs, Recording, Setup, fit, geometric_mean};
+use foretoken_replay::{Context, Costs, Recording, Setup, branches, fit, geometric_mean};
 
 /// Each recording is run with this many seeds of the timing noise.
 const SEEDS: u64 = 5;
@@ -16,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [command, recordings, tables @ ..] = &arguments[..] else {
         return Err(
-            "usage: run RECORDINGS COSTS... | memory RECORDINGS VOCABULARY COSTS... | fit RECORDINGS [VOCABULARY]"
+            "usage: run|branches RECORDINGS COSTS... | memory RECORDINGS VOCABULARY COSTS... | fit RECORDINGS [VOCABULARY]"
                 .into(),
         );
     };
@@ -30,6 +31,17 @@ fn main() -> Result<(), Box<dyn Error>> {
             for table in tables {
                 println!("{table}");
                 compare(&recordings, &serde_json::from_str(&read_to_string(table)?)?);
+            }
+        }
+        "branches" => {
+            for table in tables {
+                let costs = serde_json::from_str(&read_to_string(table)?)?;
+                let [with, without] = [true, false].map(|has_model| {
+                    let general = recordings.iter().filter(|it| it.category != "edit");
+                    let answers = Vec::from_iter(general.map(|it| (it, Setup::adaptive(has_model).run(it, &costs))));
+                    branches::gain(&answers, &costs, has_model)
+                });
+                println!("{table}  with model {with:.3}  no model {without:.3}");
             }
         }
         "memory" => {

@@ -13,6 +13,9 @@ pub struct Recording {
     /// For each token of the answer, the draft model's top token and its probability, given the real
     /// tokens before it.
     pub guesses: Vec<(Token, f64)>,
+    /// The same for its top three tokens, if they were recorded.
+    #[serde(default)]
+    pub choices: Vec<Vec<(Token, f64)>>,
 }
 
 impl Recording {

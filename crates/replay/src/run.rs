@@ -1,10 +1,14 @@
 //! What came of one replayed answer.
 
+use foretoken_core::{Draft, Token};
+
 pub struct Run {
     /// When each token of the answer came, in seconds after the first.
     pub times: Vec<f64>,
     /// The length of each round's draft.
     pub drafts: Vec<usize>,
+    /// Its tokens, each with its estimated chance.
+    pub(crate) chains: Vec<Vec<(Token, f64)>>,
     /// How often the target's batches and the draft model's changed their shape, after the prompt.
     pub changes: [usize; 2],
     /// The seconds per token of plain decoding.
@@ -16,11 +20,12 @@ pub struct Run {
 
 impl Run {
     pub(crate) fn new(plain: f64, prefill: f64, delay: f64) -> Self {
-        Self { times: vec![0.0], drafts: Vec::new(), changes: [0; 2], plain, prefill, delay }
+        Self { times: vec![0.0], drafts: Vec::new(), chains: Vec::new(), changes: [0; 2], plain, prefill, delay }
     }
 
-    pub(crate) fn record(&mut self, drafted: usize, gained: usize, time: f64) {
-        self.drafts.push(drafted);
+    pub(crate) fn record(&mut self, draft: &Draft, gained: usize, time: f64) {
+        self.drafts.push(draft.candidates.len());
+        self.chains.push(draft.candidates.iter().map(|it| (it.token, it.probability)).collect());
         self.times.extend(std::iter::repeat_n(time, gained));
     }
 

@@ -201,7 +201,7 @@ impl<'a> Context<'a> {
         let gained = rest.len().min(common_prefix(&draft.tokens(), rest).min(usable) + 1);
         self.engine.tell(id, Event::Push(rest[..gained].to_vec()));
         self.now += gained as f64 * (overhead.token + if self.setup.is_host_loop { 0.0 } else { overhead.choice });
-        run.record(draft.candidates.len(), gained, self.now - start);
+        run.record(draft, gained, self.now - start);
         if gained == rest.len() {
             self.engine.tell(id, Event::End { length: answer.len() });
             self.engine.close(id);

@@ -2,7 +2,7 @@
 
 use super::floats::from_f8;
 use super::read::{each_row, nibbles};
-use super::{Block, Codebook, Quantized, Rows, Tile};
+use super::{Block, Quantized, Rows, Tile, Unpacking};
 use crate::isa::Isa;
 
 /// Twice what the nibbles stand for, and 12 more.
@@ -16,7 +16,7 @@ impl<const ROWS: usize, const TURN: usize> Quantized<5> for Mxfp4<ROWS, TURN> {
     const OFFSET: i32 = 12;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, slot: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &mut Unpacking, tile: &mut Tile<S>, slot: usize) {
         let word =
             if ROWS == 1 { isa.columns(blocks, 0)[0] } else { isa.pick::<ROWS>(blocks, 0, const { each_row(1) }) };
         tile.scales[slot] = isa.mul(bytemuck::cast(isa.shift_left(isa.bits(word, 0, 255), 23)), isa.floats(0.5));
@@ -36,7 +36,7 @@ impl Quantized<5> for Nvfp4 {
     const OFFSET: i32 = 12;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, slot: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &mut Unpacking, tile: &mut Tile<S>, slot: usize) {
         let (scales, words) = (isa.columns(blocks, 0)[0], isa.wide_columns(blocks, 4));
         for group in 0..4 {
             let scale = from_f8(isa, isa.bits(scales, 8 * group, 127));

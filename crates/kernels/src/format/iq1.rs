@@ -3,7 +3,7 @@
 
 use super::codebook::{byte_pairs, codes, odd_scale, weights};
 use super::read::{half, last_words};
-use super::{Block, Codebook, Quantized, Rows, Tile};
+use super::{Block, Quantized, Rows, Tile, Unpacking};
 use crate::isa::Isa;
 
 /// Eight times the numbers, and `OFFSET` more.
@@ -19,7 +19,7 @@ impl Quantized<5> for Iq1S {
     const OFFSET: i32 = OFFSET;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, codebook: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, unpacking: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         let factor = isa.mul(half::<S, 1>(isa, blocks, 0), isa.floats(0.125));
         let (lows, rests) = (isa.wide_columns(blocks, 2), isa.columns(blocks, 34));
         for group in 0..8 {
@@ -27,7 +27,7 @@ impl Quantized<5> for Iq1S {
             tile.scales[group] = odd_scale(isa, factor, rest, 12, 7);
             let top = isa.join_halves(isa.shift_left(rest, 5), isa.shift_left(rest, 15));
             let tops = [isa.shift_left(top, 3), top];
-            put(isa, codebook, lows[group], tops, [flag(isa, rest, 15); 4], tile, group);
+            put(isa, unpacking, lows[group], tops, [flag(isa, rest, 15); 4], tile, group);
         }
     }
 }
@@ -42,7 +42,7 @@ impl Quantized<5> for Iq1M {
     const OFFSET: i32 = OFFSET;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, codebook: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, unpacking: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         let scales @ [a, b] = last_words(isa, blocks, 56);
         let low = isa.or(isa.bits(a, 12, 0xf), isa.bits(a, 24, 0xf0));
         let high = isa.or(isa.bits(b, 4, 0xf00), isa.bits(b, 16, 0xf000));
@@ -55,7 +55,7 @@ impl Quantized<5> for Iq1M {
             let rest = isa.bits(rests[part / 2], part % 2 * 16, 0xffff);
             let top = isa.join_halves(isa.shift_left(rest, 8), isa.shift_left(rest, 16));
             let flags = [flag(isa, rest, 3), flag(isa, rest, 7), flag(isa, rest, 11), flag(isa, rest, 15)];
-            put(isa, codebook, lows[part], [top, isa.shift_right(top, 4)], flags, tile, part);
+            put(isa, unpacking, lows[part], [top, isa.shift_right(top, 4)], flags, tile, part);
         }
     }
 }
@@ -70,16 +70,17 @@ fn flag<S: Isa>(isa: S, word: S::Ints, bit: usize) -> S::Ints {
 #[inline(always)]
 fn put<S: Isa>(
     isa: S,
-    codebook: &Codebook,
+    unpacking: &mut Unpacking,
     lows: S::Ints,
     tops: [S::Ints; 2],
     flags: [S::Ints; 4],
     tile: &mut Tile<S>,
     part: usize,
 ) {
+    unpacking.prefetch();
     let lows = byte_pairs(isa, lows);
     for odd in 0..2 {
-        let codes = codes::<S, 2048>(isa, codebook, isa.or(lows[odd], isa.bits(tops[odd], 0, 0x0700_0700)));
+        let codes = codes::<S, 2048>(isa, unpacking.codebook, isa.or(lows[odd], isa.bits(tops[odd], 0, 0x0700_0700)));
         for at in 0..4 {
             let entry = at / 2 * 2 + odd;
             tile.stored[8 * part + 2 * entry + at % 2] =

@@ -3,7 +3,7 @@
 
 use super::codebook::{byte_pairs, codes, flags, odd_scale, packed_signs, signed, weights, with_eighth_signs};
 use super::read::{half, last_words};
-use super::{Block, Codebook, Quantized, Rows, Tile};
+use super::{Block, Quantized, Rows, Tile, Unpacking};
 use crate::isa::Isa;
 
 pub const IQ2_SIZES: [i8; 3] = [8, 25, 43];
@@ -17,14 +17,14 @@ impl Quantized<7> for Iq2Xxs {
     const OFFSET: i32 = OFFSET;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, codebook: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, unpacking: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         let factor = factor(isa, blocks);
         for pair in 0..4 {
             let words = isa.columns(blocks, 2 + 16 * pair);
             for second in 0..2 {
                 let (group, indexes, rest) = (2 * pair + second, words[2 * second], words[2 * second + 1]);
                 tile.scales[group] = odd_scale(isa, factor, rest, 28, 15);
-                put::<S, 256>(isa, codebook, byte_pairs(isa, indexes), packed_signs(isa, rest), tile, group);
+                put::<S, 256>(isa, unpacking, byte_pairs(isa, indexes), packed_signs(isa, rest), tile, group);
             }
         }
     }
@@ -39,7 +39,7 @@ impl Quantized<7> for Iq2Xs {
     const OFFSET: i32 = OFFSET;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, codebook: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, unpacking: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         put_scales(isa, blocks, 74, tile);
         for pair in 0..4 {
             let words = isa.columns(blocks, 2 + 16 * pair);
@@ -48,7 +48,7 @@ impl Quantized<7> for Iq2Xs {
                 let (even, odd) =
                     (isa.join_halves(a, isa.shift_left(b, 16)), isa.join_halves(isa.shift_right(a, 16), b));
                 let sevens = isa.or(isa.bits(even, 9, 0x007f_007f), isa.bits(odd, 1, 0x7f00_7f00));
-                put::<S, 512>(isa, codebook, [even, odd], with_eighth_signs(isa, sevens), tile, 2 * pair + second);
+                put::<S, 512>(isa, unpacking, [even, odd], with_eighth_signs(isa, sevens), tile, 2 * pair + second);
             }
         }
     }
@@ -63,7 +63,7 @@ impl Quantized<7> for Iq2S {
     const OFFSET: i32 = OFFSET;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, codebook: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, unpacking: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         put_scales(isa, blocks, 82, tile);
         let tops = isa.columns(blocks, 66);
         for four in 0..2 {
@@ -72,7 +72,7 @@ impl Quantized<7> for Iq2S {
                 let ([even, odd], top) = (byte_pairs(isa, lows[at]), isa.bits(tops[four], 8 * at, 255));
                 let top = isa.or(isa.shift_left(top, 8), isa.shift_left(top, 20));
                 let indexes = [isa.or(even, isa.bits(top, 0, 0x0300_0300)), isa.or(odd, isa.bits(top, 2, 0x0300_0300))];
-                put::<S, 1024>(isa, codebook, indexes, signs[at], tile, 4 * four + at);
+                put::<S, 1024>(isa, unpacking, indexes, signs[at], tile, 4 * four + at);
             }
         }
     }
@@ -96,13 +96,17 @@ fn put_scales<S: Isa>(isa: S, blocks: Rows, end: usize, tile: &mut Tile<S>) {
 #[inline(always)]
 fn put<S: Isa, const ENTRIES: usize>(
     isa: S,
-    codebook: &Codebook,
+    unpacking: &mut Unpacking,
     indexes: [S::Ints; 2],
     signs: S::Ints,
     tile: &mut Tile<S>,
     part: usize,
 ) {
-    let all = [codes::<S, ENTRIES>(isa, codebook, indexes[0]), codes::<S, ENTRIES>(isa, codebook, indexes[1])];
+    unpacking.prefetch();
+    let all = [
+        codes::<S, ENTRIES>(isa, unpacking.codebook, indexes[0]),
+        codes::<S, ENTRIES>(isa, unpacking.codebook, indexes[1]),
+    ];
     for word in 0..8 {
         let (codes, table) = (all[word / 2 % 2][word / 4], const { signed(&IQ2_SIZES, OFFSET) });
         tile.stored[8 * part + word] = weights(isa, table, codes, word % 2 * 2, 3, flags(isa, signs, 4 * word));

@@ -2,7 +2,7 @@
 
 use super::codebook::{byte_pairs, codes, flags, odd_scale, packed_signs, signed, weights};
 use super::read::{half, last_words};
-use super::{Block, Codebook, Quantized, Rows, Tile};
+use super::{Block, Quantized, Rows, Tile, Unpacking};
 use crate::isa::Isa;
 
 pub const IQ3_XXS_SIZES: [i8; 8] = [2, 6, 10, 14, 18, 22, 26, 31];
@@ -16,7 +16,7 @@ impl Quantized<6> for Iq3Xxs {
     const OFFSET: i32 = 31;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, codebook: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, unpacking: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         let (factor, rest) = (isa.mul(half::<S, 1>(isa, blocks, 0), isa.floats(0.5)), isa.wide_columns(blocks, 66));
         for pair in 0..4 {
             let words = isa.columns(blocks, 2 + 16 * pair);
@@ -24,7 +24,7 @@ impl Quantized<6> for Iq3Xxs {
                 let (group, table) = (2 * pair + second, const { signed(&IQ3_XXS_SIZES, Self::OFFSET) });
                 tile.scales[group] = odd_scale(isa, factor, rest[group], 28, 15);
                 let indexes = [byte_pairs(isa, words[2 * second]), byte_pairs(isa, words[2 * second + 1])];
-                put::<S, 256>(isa, codebook, table, indexes, packed_signs(isa, rest[group]), tile, group);
+                put::<S, 256>(isa, unpacking, table, indexes, packed_signs(isa, rest[group]), tile, group);
             }
         }
     }
@@ -38,7 +38,7 @@ impl Quantized<5> for Iq3S {
     const OFFSET: i32 = 15;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, codebook: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, unpacking: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         let (factor, [_, scales]) = (half::<S, 1>(isa, blocks, 0), last_words(isa, blocks, 110));
         let (ninth_bits, signs) = (last_words(isa, blocks, 74), isa.wide_columns(blocks, 74));
         for pair in 0..4 {
@@ -54,7 +54,7 @@ impl Quantized<5> for Iq3S {
                     let indexes = &mut indexes[at / 2][at % 2];
                     *indexes = isa.or(*indexes, isa.bits(ninth, at / 2 * 4 + at % 2, 0x0100_0100));
                 }
-                put::<S, 512>(isa, codebook, table, indexes, signs[group], tile, group);
+                put::<S, 512>(isa, unpacking, table, indexes, signs[group], tile, group);
             }
         }
     }
@@ -64,15 +64,16 @@ impl Quantized<5> for Iq3S {
 #[inline(always)]
 fn put<S: Isa, const ENTRIES: usize>(
     isa: S,
-    codebook: &Codebook,
+    unpacking: &mut Unpacking,
     table: [i8; 16],
     indexes: [[S::Ints; 2]; 2],
     signs: S::Ints,
     tile: &mut Tile<S>,
     group: usize,
 ) {
+    unpacking.prefetch();
     for at in 0..4 {
-        let codes = codes::<S, ENTRIES>(isa, codebook, indexes[at / 2][at % 2]);
+        let codes = codes::<S, ENTRIES>(isa, unpacking.codebook, indexes[at / 2][at % 2]);
         for upper in 0..2 {
             let word = at / 2 * 4 + at % 2 + 2 * upper;
             tile.stored[8 * group + word] = weights(isa, table, codes[upper], 0, 7, flags(isa, signs, 4 * word));

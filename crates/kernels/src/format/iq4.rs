@@ -1,7 +1,7 @@
 //! IQ4_NL and IQ4_XS: nibbles as in Q4_0, which stand for the numbers of a table.
 
 use super::read::{half, nibbles};
-use super::{Block, Codebook, Quantized, Rows, Tile};
+use super::{Block, Quantized, Rows, Tile, Unpacking};
 use crate::isa::Isa;
 
 pub const IQ4_VALUES: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
@@ -14,7 +14,7 @@ impl<const ROWS: usize, const TURN: usize> Quantized<8> for Iq4Nl<ROWS, TURN> {
     const OFFSET: i32 = 128;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, slot: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &mut Unpacking, tile: &mut Tile<S>, slot: usize) {
         tile.scales[slot] = half::<S, ROWS>(isa, blocks, 0);
         look_up(isa, nibbles::<S, ROWS, TURN>(isa, blocks, 2), &mut tile.stored[8 * slot..]);
     }
@@ -28,7 +28,7 @@ impl Quantized<8> for Iq4Xs {
     const OFFSET: i32 = 128;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         let [first, lows, ..] = isa.columns(blocks, 0);
         let factor = isa.halves(first)[0];
         for group in 0..8 {

@@ -29,6 +29,7 @@ pub(crate) use iq3::{IQ3_S_SIZES, IQ3_XXS_SIZES};
 pub(crate) use iq4::IQ4_VALUES;
 
 use crate::isa::{Isa, MOST_LANES};
+use crate::prefetch::Prefetcher;
 
 /// The unit in which a format stores a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -226,6 +227,24 @@ unsafe impl<S: Isa> Zeroable for Tile<S> {}
 // SAFETY: likewise.
 unsafe impl<S: Isa> Pod for Tile<S> {}
 
+/// What a format may use while it unpacks a block.
+pub(crate) struct Unpacking<'a> {
+    pub codebook: &'a Codebook,
+    pub prefetcher: &'a mut Prefetcher,
+    pub step_bytes: usize,
+    /// A block has one step of the prefetcher for each 32 columns. Those that it leaves are taken after it.
+    pub steps_left: usize,
+}
+
+impl Unpacking<'_> {
+    /// A long block calls this as it goes. Otherwise memory would idle meanwhile, and the core wait for it afterwards.
+    #[inline(always)]
+    pub fn prefetch(&mut self) {
+        self.prefetcher.step(self.step_bytes);
+        self.steps_left -= 1;
+    }
+}
+
 /// A quantized format whose stored weights have at most `BITS` bits, which is 4 to 8. With 4, a group has 32.
 pub(crate) trait Quantized<const BITS: u32> {
     const BLOCK: Block;
@@ -236,5 +255,5 @@ pub(crate) trait Quantized<const BITS: u32> {
     const HAS_OUTLIER: bool = false;
 
     /// Unpacks one block of each row into the tile, where it is block number `slot`.
-    fn unpack<S: Isa>(isa: S, blocks: Rows, codebook: &Codebook, tile: &mut Tile<S>, slot: usize);
+    fn unpack<S: Isa>(isa: S, blocks: Rows, unpacking: &mut Unpacking, tile: &mut Tile<S>, slot: usize);
 }

@@ -2,7 +2,7 @@
 //! or 1, and in Q2_0 two bits stand for -1 to 2.
 
 use super::read::{half, spread_bits};
-use super::{Block, Codebook, Quantized, Rows, Tile};
+use super::{Block, Quantized, Rows, Tile, Unpacking};
 use crate::isa::Isa;
 
 /// Repacked, four rows take turns after `TURN` weights, which is a nibble or a byte.
@@ -13,7 +13,7 @@ impl<const ROWS: usize, const TURN: usize> Quantized<4> for Q1_0<ROWS, TURN> {
     const OFFSET: i32 = 1;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, slot: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &mut Unpacking, tile: &mut Tile<S>, slot: usize) {
         tile.scales[4 * slot..][..4].fill(half::<S, ROWS>(isa, blocks, 0));
         for part in 0..4 {
             let bits =
@@ -57,7 +57,7 @@ impl Quantized<4> for Q2_0 {
     const OFFSET: i32 = 1;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, slot: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &mut Unpacking, tile: &mut Tile<S>, slot: usize) {
         tile.scales[2 * slot..][..2].fill(half::<S, 1>(isa, blocks, 0));
         let words = isa.columns(blocks, 2);
         for word in 0..16 {

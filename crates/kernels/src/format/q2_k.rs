@@ -1,8 +1,8 @@
 //! Q2_K and Q3_K: 256 weights in 16 groups. Each half of them has 32 bytes, in which each pair of bits belongs to
 //! another quarter of the half.
 
-use super::read::{each_row, half, words};
-use super::{Block, Codebook, Quantized, Rows, Tile};
+use super::read::{each_row, half, wide_words};
+use super::{Block, Quantized, Rows, Tile, Unpacking};
 use crate::isa::Isa;
 
 /// A byte for each group with its scale and its minimum, the weights, and an F16 factor for each of the two. Repacked,
@@ -15,7 +15,7 @@ impl<const ROWS: usize> Quantized<5> for Q2K<ROWS> {
     const HAS_MINIMUMS: bool = true;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         let factors = match ROWS {
             1 => isa.halves(isa.columns(blocks, 68)[3]),
             _ => [half::<S, ROWS>(isa, blocks, 0), half::<S, ROWS>(isa, blocks, 2)],
@@ -44,7 +44,7 @@ impl Quantized<5> for Q3K {
     const OFFSET: i32 = 4;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         unpack_pairs::<S, 1>(isa, blocks, 32, tile);
         super::q4_k::add_top_bits::<S, 1, 8>(isa, blocks, 0, 2, tile);
         let ([_, first, second, tops], factor) = (isa.columns(blocks, 92), isa.halves(isa.columns(blocks, 94)[3])[1]);
@@ -61,12 +61,11 @@ impl Quantized<5> for Q3K {
 
 #[inline(always)]
 pub fn unpack_pairs<S: Isa, const ROWS: usize>(isa: S, blocks: Rows, offset: usize, tile: &mut Tile<S>) {
-    for part in 0..4 {
-        let words = words::<S, ROWS, 8>(isa, blocks, offset + 16 * part);
+    for half in 0..2 {
+        let words = wide_words::<S, ROWS, 8>(isa, blocks, offset + 32 * half);
         for quarter in 0..4 {
-            for word in 0..4 {
-                let at = part / 2 * 32 + 8 * quarter + part % 2 * 4 + word;
-                tile.stored[at] = isa.bits(words[word], 2 * quarter, 0x0303_0303);
+            for word in 0..8 {
+                tile.stored[32 * half + 8 * quarter + word] = isa.bits(words[word], 2 * quarter, 0x0303_0303);
             }
         }
     }

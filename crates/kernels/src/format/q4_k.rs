@@ -4,7 +4,7 @@
 //! those as 6-bit numbers. Then each 32 bytes have a group in their low nibbles and the next in their high ones.
 
 use super::read::{half, wide_words, words};
-use super::{Block, Codebook, Quantized, Rows, Tile};
+use super::{Block, Quantized, Rows, Tile, Unpacking};
 use crate::isa::Isa;
 
 pub struct Q4K<const ROWS: usize = 1, const TURN: usize = 8>;
@@ -14,9 +14,9 @@ impl<const ROWS: usize, const TURN: usize> Quantized<4> for Q4K<ROWS, TURN> {
     const HAS_MINIMUMS: bool = true;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, unpacking: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         unpack_scales::<S, ROWS>(isa, blocks, tile);
-        unpack_nibbles::<S, ROWS, TURN>(isa, blocks, 16, tile);
+        unpack_nibbles::<S, ROWS, TURN>(isa, blocks, 16, unpacking, tile);
     }
 }
 
@@ -28,9 +28,9 @@ impl<const ROWS: usize, const TURN: usize> Quantized<5> for Q5K<ROWS, TURN> {
     const HAS_MINIMUMS: bool = true;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, unpacking: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         unpack_scales::<S, ROWS>(isa, blocks, tile);
-        unpack_nibbles::<S, ROWS, TURN>(isa, blocks, 48, tile);
+        unpack_nibbles::<S, ROWS, TURN>(isa, blocks, 48, unpacking, tile);
         add_top_bits::<S, ROWS, TURN>(isa, blocks, 16, 4, tile);
     }
 }
@@ -76,9 +76,11 @@ fn unpack_nibbles<S: Isa, const ROWS: usize, const TURN: usize>(
     isa: S,
     blocks: Rows,
     offset: usize,
+    unpacking: &mut Unpacking,
     tile: &mut Tile<S>,
 ) {
     for part in 0..8 {
+        unpacking.prefetch();
         let words = words::<S, ROWS, TURN>(isa, blocks, offset + 16 * part);
         for word in 0..4 {
             let at = part / 2 * 16 + part % 2 * 4 + word;

@@ -1,7 +1,7 @@
 //! Q5_0 and Q5_1: as Q4_0 and Q4_1, with the fifth bits of the 32 weights before their nibbles.
 
 use super::read::{nibbles, spread_bits};
-use super::{Block, Codebook, Quantized, Rows, Tile};
+use super::{Block, Quantized, Rows, Tile, Unpacking};
 use crate::isa::Isa;
 
 pub struct Q5_0;
@@ -11,7 +11,7 @@ impl Quantized<5> for Q5_0 {
     const OFFSET: i32 = 16;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, slot: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &mut Unpacking, tile: &mut Tile<S>, slot: usize) {
         let [first, second, ..] = isa.columns(blocks, 0);
         tile.scales[slot] = isa.halves(first)[0];
         let fifth_bits = isa.or(isa.shift_right(first, 16), isa.shift_left(second, 16));
@@ -26,7 +26,7 @@ impl Quantized<5> for Q5_1 {
     const HAS_MINIMUMS: bool = true;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, slot: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &mut Unpacking, tile: &mut Tile<S>, slot: usize) {
         let [first, fifth_bits, ..] = isa.columns(blocks, 0);
         let [scale, addend] = isa.halves(first);
         (tile.scales[slot], tile.minimums[slot]) = (scale, isa.mul(addend, isa.floats(-1.0)));

@@ -1,7 +1,7 @@
 //! Q8_0: an F16 scale, then 32 signed bytes.
 
 use super::read::{half, wide_words};
-use super::{Block, Codebook, Quantized, Rows, Tile};
+use super::{Block, Quantized, Rows, Tile, Unpacking};
 use crate::isa::Isa;
 
 pub struct Q8_0<const ROWS: usize = 1, const TURN: usize = 8>;
@@ -12,7 +12,7 @@ impl<const ROWS: usize, const TURN: usize> Quantized<8> for Q8_0<ROWS, TURN> {
     const OFFSET: i32 = 128;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, slot: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &mut Unpacking, tile: &mut Tile<S>, slot: usize) {
         tile.scales[slot] = half::<S, ROWS>(isa, blocks, 0);
         let words = wide_words::<S, ROWS, TURN>(isa, blocks, 2);
         for word in 0..8 {

@@ -2,7 +2,7 @@
 
 use super::q2_k::unpack_pairs;
 use super::read::last_words;
-use super::{Block, Codebook, Quantized, Rows, Tile};
+use super::{Block, Quantized, Rows, Tile, Unpacking};
 use crate::isa::Isa;
 
 /// A byte is a fraction, whose digits in base three are weights. The first 32 bytes have five digits each for 160 weights,
@@ -14,7 +14,7 @@ impl Quantized<4> for Tq1_0 {
     const OFFSET: i32 = 1;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         put_scale(isa, blocks, 54, tile);
         let (first, second) = (isa.wide_columns(blocks, 0), isa.columns(blocks, 32));
         for word in 0..8 {
@@ -35,7 +35,7 @@ impl Quantized<4> for Tq2_0 {
     const OFFSET: i32 = 1;
 
     #[inline(always)]
-    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &Codebook, tile: &mut Tile<S>, _: usize) {
+    fn unpack<S: Isa>(isa: S, blocks: Rows, _: &mut Unpacking, tile: &mut Tile<S>, _: usize) {
         put_scale(isa, blocks, 66, tile);
         unpack_pairs::<S, 1>(isa, blocks, 0, tile);
     }

@@ -64,17 +64,6 @@ impl Isa for Avx512 {
             let bytes = _mm512_mask_broadcast_i32x4(_mm512_broadcast_i32x4(rows.read(0, offset)), 0xff00, rows.read(1, offset));
             _mm512_shuffle_epi8(bytes, cast([indexes; 2]))
         }
-        // A permutation picks from 64 entries. Going through all of them that way is faster than a gather.
-        fn entries<const ENTRIES: usize>(codebook: &Codebook, indexes: __m512i) -> __m512i {
-            let (parts, mut found) = (codebook.0[..ENTRIES].as_chunks::<64>().0, indexes);
-            let part_numbers = _mm512_and_si512(_mm512_srli_epi16::<6>(indexes), _mm512_set1_epi16(parts.len() as i16 - 1));
-            for number in 0..parts.len() {
-                let [low, high]: [__m512i; 2] = cast(parts[number]);
-                let is_here = _mm512_cmpeq_epi16_mask(part_numbers, _mm512_set1_epi16(number as i16));
-                found = _mm512_mask2_permutex2var_epi16(low, found, is_here, high);
-            }
-            found
-        }
 
         fn ints(value: i32) -> __m512i { _mm512_set1_epi32(value) }
         fn and(a: __m512i, b: __m512i) -> __m512i { _mm512_and_si512(a, b) }
@@ -111,6 +100,35 @@ impl Isa for Avx512 {
             [_mm512_cvtps_pd(low), _mm512_cvtps_pd(high)]
         }
         fn mul_add_doubles(a: __m512d, b: __m512d, c: __m512d) -> __m512d { _mm512_fmadd_pd(a, b, c) }
+    }
+
+    /// A permutation picks from 64 entries, and each higher bit of an index then halves the candidates. On Zen 5, that is
+    /// faster than a gather for up to 1,024 entries.
+    #[inline(always)]
+    fn entries<const ENTRIES: usize>(self, codebook: &Codebook, indexes: __m512i) -> __m512i {
+        if ENTRIES > 1024 {
+            let (start, mask) = (codebook.0[..=ENTRIES].as_ptr().cast(), ENTRIES as i32 - 1);
+            let [low, high] = [self.bits(indexes, 0, mask), self.bits(indexes, 16, mask)];
+            // SAFETY: the CPU has the instruction. It reads the entry at each index and the next, and the slice has both.
+            let [low, high] =
+                unsafe { [_mm512_i32gather_epi32::<2>(low, start), _mm512_i32gather_epi32::<2>(high, start)] };
+            return self.join_halves(low, self.shift_left(high, 16));
+        }
+        let (parts, mut found) = (codebook.0[..ENTRIES].as_chunks::<64>().0, [indexes; 16]);
+        // SAFETY: the CPU has the instructions.
+        unsafe {
+            for part in 0..ENTRIES / 64 {
+                let [low, high]: [__m512i; 2] = cast(parts[part]);
+                found[part] = _mm512_permutex2var_epi16(low, indexes, high);
+            }
+            for bit in 0..(ENTRIES / 64).ilog2() {
+                let is_set = _mm512_test_epi16_mask(indexes, _mm512_set1_epi16(64 << bit));
+                for pair in 0..(ENTRIES / 128) >> bit {
+                    found[pair] = _mm512_mask_blend_epi16(is_set, found[2 * pair], found[2 * pair + 1]);
+                }
+            }
+        }
+        found[0]
     }
 
     #[inline(always)]

@@ -115,12 +115,13 @@ mod tests {
     /// The sizes of a layer's products, in the order of a pass of 24 layers.
     const LAYER: [u32; 7] = [4, 4, 4, 4, 16, 16, 17];
     const PASS: usize = 24 * LAYER.len();
-    /// GB/s for one token of Q8_0 weights, measured on Zen 4, in the order of `Hint::ALL`.
-    const ZEN_4: [f64; 3] = [17.0, 26.0, 13.4];
+    /// GB/s for one token of Q8_0 weights, measured on Zen 4, in the order of `Hint::ALL`. The last was not, and is
+    /// taken to be as the first.
+    const ZEN_4: [f64; 4] = [17.0, 26.0, 13.4, 17.0];
 
     /// Returns the winners, and the time over that with the best hint throughout. Times vary by a tenth, one in 20
     /// operations is interrupted, and the first of each layer is always slow.
-    fn run(contest: &mut Contest<u32>, speeds: [f64; 3], passes: usize, seed: u64) -> (Vec<Hint>, f64) {
+    fn run(contest: &mut Contest<u32>, speeds: [f64; 4], passes: usize, seed: u64) -> (Vec<Hint>, f64) {
         let (mut rng, mut winners, mut total, mut least) = (fastrand::Rng::with_seed(seed), Vec::new(), 0.0, 0.0);
         for (place, size) in LAYER.into_iter().enumerate().cycle().take(passes * PASS) {
             let (hint, work) = (contest.next_hint(), f64::from(size));
@@ -134,7 +135,7 @@ mod tests {
 
     #[test]
     fn any_start_is_corrected_within_a_few_passes_whichever_hint_is_best() {
-        for (turns, best) in [Hint::L2, Hint::Off, Hint::L1].into_iter().enumerate() {
+        for (turns, best) in [Hint::L2, Hint::Off, Hint::Twice, Hint::L1].into_iter().enumerate() {
             let mut speeds = ZEN_4;
             speeds.rotate_right(turns);
             for (start, seed) in Hint::ALL.into_iter().cycle().zip(0..60) {
@@ -153,7 +154,7 @@ mod tests {
     fn a_winner_that_is_no_longer_the_best_is_replaced() {
         let mut contest = Contest::new(Hint::L2);
         assert_eq!(run(&mut contest, ZEN_4, 1000, 0).0.last(), Some(&Hint::L2));
-        assert_eq!(run(&mut contest, [26.0, 22.0, 13.0], 200, 0).0, [Hint::L1]);
+        assert_eq!(run(&mut contest, [26.0, 22.0, 13.0, 22.0], 200, 0).0, [Hint::L1]);
     }
 
     #[test]

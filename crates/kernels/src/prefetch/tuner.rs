@@ -12,6 +12,8 @@ use crate::Format;
 
 /// Batches of up to 1, 4, 8 and 16 tokens, and all longer ones, each have their own hint.
 const BATCHES: [usize; 4] = [1, 4, 8, 16];
+/// Smaller matrices have their own hints. A model of those may fit a cache, where prefetching only costs time.
+const LARGE_BYTES: usize = 2 << 20;
 /// An operation on less data takes a few microseconds, most of which are not spent waiting for memory.
 const LEAST_TIMED_BYTES: usize = 64 << 10;
 
@@ -29,7 +31,8 @@ pub(crate) struct Work {
 impl Work {
     fn kind(&self) -> usize {
         let format = Format::WEIGHTS.iter().position(|&it| Some(it) == self.weights).map_or(0, |index| index + 1);
-        format * (BATCHES.len() + 1) + BATCHES.partition_point(|&most| most < self.tokens)
+        let batch = BATCHES.partition_point(|&most| most < self.tokens);
+        2 * (format * (BATCHES.len() + 1) + batch) + usize::from(self.bytes >= LARGE_BYTES)
     }
 }
 
@@ -54,7 +57,7 @@ impl Default for Tuner {
 impl Tuner {
     pub fn starting_with(hint: Hint) -> Self {
         let kind = |_| Kind { hint: AtomicU8::new(hint as u8), contest: Mutex::new(Contest::new(hint)) };
-        Self { kinds: (0..(Format::WEIGHTS.len() + 1) * (BATCHES.len() + 1)).map(kind).collect(), is_fixed: false }
+        Self { kinds: (0..2 * (Format::WEIGHTS.len() + 1) * (BATCHES.len() + 1)).map(kind).collect(), is_fixed: false }
     }
 
     /// One that never tries another hint, to compare with.

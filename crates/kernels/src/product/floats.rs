@@ -87,6 +87,16 @@ impl<F: Float, M: Summation> Kernel for FloatPanel<'_, F, M> {
             let mut sums = [[[0.0; 4]; PANEL_ROWS / 4]; TOKENS];
             for four in 0..PANEL_ROWS / 4 {
                 let rows = &bytes[4 * four * stride..];
+                if uses.len() <= S::FLOAT_TOKENS {
+                    // The rows are read only once, so they are fetched just before that, and stay in the first-level cache.
+                    let ahead = if 4 * four + 4 < PANEL_ROWS {
+                        (&rows[4 * stride..], stride)
+                    } else {
+                        (next.bytes, next.stride)
+                    };
+                    prefetcher =
+                        Prefetcher::new(next.hint, ahead.0, 4, next.row_bytes, ahead.1, columns.div_ceil(STRETCH));
+                }
                 let totals = dots::<S, F, M, TOKENS>(isa, rows, stride, columns, inputs, &mut prefetcher);
                 for token in 0..TOKENS {
                     sums[token][four] = totals[token];

@@ -7,14 +7,16 @@ use std::marker::PhantomData;
 
 use super::inputs::{InputBlock, Outlier};
 use super::{PANEL_ROWS, Panel};
-use crate::format::{Block, Codebook, Quantized, TILE, Tile};
+use crate::format::{Block, Codebook, Quantized, TILE, Tile, Unpacking};
 use crate::isa::{Isa, Kernel, in_runs};
 use crate::memory::Buffer;
-use crate::prefetch::Prefetcher;
+use crate::prefetch::{Hint, Prefetcher, fetch};
 use crate::rows::Rows;
 
 /// The tiles that are multiplied together, so that an input is loaded once for both.
 const STACK: usize = 2;
+/// A panel of up to this many bytes is still in the first-level cache when its turn comes. That has 32 KB or more.
+const SMALL_PANEL: usize = 24 << 10;
 
 pub struct QuantizedPanel<'a, const BITS: u32, Q> {
     pub(super) panel: Panel<'a>,
@@ -33,6 +35,12 @@ impl<const BITS: u32, Q: Quantized<BITS>> Kernel for QuantizedPanel<'_, BITS, Q>
         let (block, shared, block_bytes) = (Q::BLOCK.length, Q::BLOCK.rows, Q::BLOCK.rows * Q::BLOCK.bytes);
         let stacks = PANEL_ROWS / (STACK * S::LANES);
         let mut prefetcher = next.in_steps(stacks * columns / 32 * (STACK + uses.len().div_ceil(S::BYTE_TOKENS)));
+        // The CPU follows the few runs of bytes of a repacked panel by itself, but not 32 rows. So each tile asks for the
+        // next of its rows. On Zen 5, that takes a token in Q8_0 from 84% of the rate of a plain read to 90%. With longer
+        // blocks, the requests would come in bursts, and cost more than they gain.
+        let (row_bytes, tile_bytes) = (columns / block * block_bytes, TILE / block * block_bytes);
+        let fetches_tiles =
+            shared == 1 && block == 32 && next.hint != Hint::Off && PANEL_ROWS * row_bytes > SMALL_PANEL;
         let [sums, tiles] = self.scratch;
         let tiles = &mut tiles.take::<[Tile<S>; STACK]>(1)[0];
         let all_sums = sums.take::<[S::Floats; STACK]>(stacks * uses.len());
@@ -42,13 +50,30 @@ impl<const BITS: u32, Q: Quantized<BITS>> Kernel for QuantizedPanel<'_, BITS, Q>
             for (start, blocks) in (0..columns).step_by(TILE).zip(self.blocks.chunks_exact(self.count)) {
                 let width = TILE.min(columns - start);
                 for (level, tile) in tiles.iter_mut().enumerate() {
-                    let first = (stack * STACK + level) * S::LANES * stride + start / block * block_bytes;
+                    let top = (stack * STACK + level) * S::LANES * stride;
+                    let first = top + start / block * block_bytes;
+                    let mut ahead = match (start + TILE < columns, stack + 1 < stacks) {
+                        (true, _) => bytes.as_ptr().wrapping_add(first + tile_bytes),
+                        (false, true) => bytes.as_ptr().wrapping_add(top + STACK * S::LANES * stride),
+                        (false, false) => next.bytes.as_ptr().wrapping_add(level * S::LANES * stride),
+                    };
                     let (slots, count) = (width / block, S::LANES / shared);
                     let rows = Rows::new(&bytes[first..], count, slots * block_bytes, shared * stride);
                     for slot in 0..slots {
-                        Q::unpack(isa, rows.narrow(slot * block_bytes, block_bytes), self.codebook, tile, slot);
-                        for _ in 0..block / 32 {
-                            prefetcher.step(step_bytes::<S>(Q::BLOCK));
+                        for _ in 0..if fetches_tiles { S::LANES * block / TILE } else { 0 } {
+                            fetch::<true>(ahead, tile_bytes);
+                            ahead = ahead.wrapping_add(stride);
+                        }
+                        let (codebook, step_bytes) = (self.codebook, step_bytes::<S>(Q::BLOCK));
+                        let unpacking = &mut Unpacking {
+                            codebook,
+                            prefetcher: &mut prefetcher,
+                            step_bytes,
+                            steps_left: block / 32,
+                        };
+                        Q::unpack(isa, rows.narrow(slot * block_bytes, block_bytes), unpacking, tile, slot);
+                        for _ in 0..unpacking.steps_left {
+                            unpacking.prefetch();
                         }
                     }
                 }
