@@ -11,6 +11,7 @@ import {summarize} from "../dist/bench/summary.js";
 import {advice} from "../dist/cli/advice.js";
 import {messagesOf} from "../dist/cli/messages.js";
 import {DRAFT, GPT2, MODELS, scratchFolder, SMALL, tiny, withHeads} from "./support/models.js";
+import {onLinuxX64} from "./support/platform.js";
 import {inCheckout, runNode} from "./support/process.js";
 
 const MAIN = inCheckout("dist/cli/main.js");
@@ -141,6 +142,15 @@ test("check takes a lone target and finds its head, and chat and bench draft wit
   assert.match((await chat("with-damaged-mtp")).stderr, /The head .+ crashes.+tokens\/s/s);
 });
 
+test("check times the CPU too where the GPU shares its memory", onLinuxX64, async () => {
+  const {code, stdout, stderr} = await foretoken(["check", RANDOM], {env: {GGML_VK_VISIBLE_DEVICES: "0"}});
+  assert.equal(code, 0, stderr);
+  const [, cpu, gpu] =
+    /^On the GPU.+Plain decoding.+On the CPU.+CPU gave ([\d.]+) tokens.s and the GPU (\d+\.\d)/s.exec(stdout) ??
+    assert.fail(stdout);
+  assert.equal(stdout.includes("getLlama({gpu: false})"), Number(cpu) > Number(gpu));
+});
+
 test("check renews a target's tables of costs", async (t) => {
   const env = {FORETOKEN_CACHE: scratchFolder(t), TEST_MODELS: MODELS};
   await runNode([inCheckout("__test__/support/on-table.js"), "1"], {env});
@@ -225,6 +235,7 @@ test("bench runs every arm on a file with a BOM, CRLF and blank lines, and draws
   assert.deepEqual([summary.length, new Set(samples.map(({prompt}) => prompt))], [14, new Set(["1", "line 3"])]);
   assert.ok(summary.every((row) => row.speedUp > 0 && row.peakMemory > 0 && row.sameTexts === 1));
   assert.equal(summary.at(-1).acceptance, 1);
+  assert.ok(summary.some(({tokensPerPass}) => tokensPerPass >= 1));
   assert.match(readFileSync(svg, "utf8"), />&#60;b&#62;&#38;<\/text>/);
 });
 

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import {existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync} from "node:fs";
 import {dirname, join} from "node:path";
 import {test} from "node:test";
-import {DRAFT, scratchFolder, SMALL} from "./support/models.js";
+import {DRAFT, embedder, scratchFolder, SMALL} from "./support/models.js";
 import {inCheckout, runNode} from "./support/process.js";
 
 const PAGES = ["README.md", "CHANGELOG.md", ...readdirSync(inCheckout("docs")).map((name) => `docs/${name}`)]
@@ -30,6 +30,7 @@ test("every sample compiles against the shipped types, and runs", async (t) => {
     symlinkSync(inCheckout(`node_modules/${name}`), join(app, "node_modules", name));
   symlinkSync(SMALL, join(app, "model.gguf"));
   symlinkSync(DRAFT, join(app, "draft.gguf"));
+  symlinkSync(embedder("Q8_0"), join(app, "embedder.gguf"));
   write("package.json", '{"type": "module"}');
   write(
     "tsconfig.json",

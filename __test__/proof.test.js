@@ -63,6 +63,19 @@ test("an unknown host is proved once, and again if the verdict is damaged", asyn
   assert.deepEqual([verdicts(), readFileSync(kept, "utf8")], [[kept], text]);
 });
 
+test(
+  "on Arm, a race decides once whether the kernels run",
+  {skip: !HAS_KERNELS || process.arch !== "arm64"},
+  async (t) => {
+    const {run} = newUser(t, {FORETOKEN_KERNELS: ""});
+    const [first, second] = [await run([]), await run([], NO_CHILD)];
+    t.diagnostic(first.kernelsReason ?? first.kernels);
+    assert.ok(first.kernels === "neon" || /times as long/.test(first.kernelsReason), first.kernelsReason);
+    assert.deepEqual([second.kernels, second.kernelsReason, first.warnings], [first.kernels, first.kernelsReason, []]);
+    assertWorks(await run([], {...NO_CHILD, FORETOKEN_KERNELS: "neon"}));
+  },
+);
+
 test("a prompt that is preloaded before the verdict is read on the kernels too", onLinuxX64, async (t) => {
   const {run} = newUser(t);
   const {preloaded} = await run(["preload"]);

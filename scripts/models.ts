@@ -53,10 +53,10 @@ export function makeMiniLms(): void {
   );
 }
 
-/** The model that the script of this name writes. */
-export function otherModel(name: "gpt2" | "hybrid"): string {
-  const file = join(modelsFolder, `${name === "hybrid" ? "hollow-2B" : name}-Q8_0.gguf`);
-  if (!existsSync(file)) runPython(`${name}.py`, file);
+/** The model of this name, which is written if it is not there yet. */
+export function otherModel(name: "gpt2-Q8_0" | `hollow-${"hybrid-Q8_0" | "dense-IQ3_S" | "experts-Q8_0"}`): string {
+  const file = join(modelsFolder, `${name}.gguf`);
+  if (!existsSync(file)) runPython(`${name.split("-")[0]}.py`, file);
   return file;
 }
 
@@ -67,7 +67,7 @@ export function makeTinyModels(): void {
 
 export function makeTestModels(): void {
   smolLm("135M-Instruct-F16", "135M-Instruct-Q8_0", "135M-Instruct-Q8_0-fewer", "360M-Instruct-F16");
-  otherModel("gpt2");
+  otherModel("gpt2-Q8_0");
   makeMiniLms();
   makeTinyModels();
 }

@@ -12,9 +12,9 @@ use tracing::field::Field;
 use tracing::{Event, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-type Line = FnArgs<(String, String)>;
+type LogArguments = FnArgs<(String, String)>;
 /// Weak, so that it does not keep the process alive.
-type Listener = ThreadsafeFunction<Line, (), Line, Status, false, true>;
+type Listener = ThreadsafeFunction<LogArguments, (), LogArguments, Status, false, true>;
 
 /// llama.cpp's log is one for the process, so each JavaScript thread that listens hears all of it.
 static LISTENERS: Mutex<Vec<(ThreadId, Listener)>> = Mutex::new(Vec::new());

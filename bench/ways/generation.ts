@@ -22,6 +22,8 @@ type Requester = (
 
 const withDraft: Open = (context, {files}) => createSpeculativeSequence(context, {draftModelPath: files.draft});
 
+const withoutDraft: Open = (context) => createSpeculativeSequence(context, {draftHead: false});
+
 const dropIn: Open = async (context, {files, model}) => {
   const draftContext = await (await model(files.draft)).createContext({contextSize: 2048});
   context.onDispose.createOnceListener(() => void draftContext.dispose());
@@ -111,7 +113,7 @@ const longPrompt: Use = (contextSequence, request) => {
 function cases(
   name: string,
   use: Use,
-  {open = withDraft, file = "target" as "target" | "hybrid", sizes = ["small", "large"]} = {},
+  {open = withDraft, file = "target" as "target" | "hybrid" | "iq3" | "experts", sizes = ["small", "large"]} = {},
 ): Case[] {
   return sizes.map((size) => ({
     name: `${name}, ${size}`,
@@ -149,10 +151,15 @@ export const GENERATION = [
   ...cases("4,000-token prompt", longPrompt, {sizes: ["large"]}),
   ...cases("drop-in class", chat(), {open: dropIn}),
   ...cases("createTokenPredictor", chat(), {open: fromSpec}),
-  ...cases("hybrid target", evaluate, {
-    file: "hybrid",
-    open: (context) => createSpeculativeSequence(context, {draftHead: false}),
+  ...cases("kernels: false", chat(), {
+    open: (context, {files}) => createSpeculativeSequence(context, {kernels: false, draftModelPath: files.draft}),
   }),
+  ...cases("kernels: false, no draft model", chat(), {
+    open: (context) => createSpeculativeSequence(context, {kernels: false}),
+  }),
+  ...cases("IQ3_S target", evaluate, {file: "iq3", open: withoutDraft}),
+  ...cases("mixture of experts", evaluate, {file: "experts", open: withoutDraft}),
+  ...cases("hybrid target", evaluate, {file: "hybrid", open: withoutDraft}),
   ...cases("hybrid target with its MTP head", evaluate, {
     file: "hybrid",
     open: (context) => createSpeculativeSequence(context),

@@ -5,14 +5,16 @@ import {loadTarget} from "../../lib/cli/models.js";
 import type {Files, Timing} from "./case.js";
 import {EMBEDDINGS} from "./embeddings.js";
 import {GENERATION} from "./generation.js";
-import {PARTS} from "./parts.js";
+import {HEADS} from "./heads.js";
+import {SAMPLERS} from "./samplers.js";
 import {SERVING} from "./serving.js";
+import {STARTING} from "./starting.js";
 
 /** `RUNS` in the environment repeats each case, and the median counts. */
 export async function timeAll(files: Files, names: string[]): Promise<void> {
   const models = new Map<string, Promise<LlamaModel>>();
   const model = (path: string) => models.get(path) ?? (models.set(path, warm(path)).get(path) as Promise<LlamaModel>);
-  const cases = [...GENERATION, ...SERVING, ...EMBEDDINGS, ...PARTS].filter(
+  const cases = [...GENERATION, ...SERVING, ...EMBEDDINGS, ...HEADS, ...SAMPLERS, ...STARTING].filter(
     ({name}) => names.length === 0 || names.some((part) => name.includes(part)),
   );
   const runs = Number(process.env.RUNS ?? 1);
@@ -31,7 +33,7 @@ export async function timeAll(files: Files, names: string[]): Promise<void> {
     const median = results.toSorted((a, b) => a.host / a.ours - b.host / b.ours)[(runs - 1) >> 1];
     const {host = NaN, ours = NaN} = median ?? {};
     const time = (ms: number) => figure(ms, ms < 100 ? 2 : 0, " ms").padStart(11);
-    console.log(`${name.padEnd(44)}${time(host)}${time(ours)}${figure(host / ours, 2, "×").padStart(9)}`);
+    console.log(`${name.padEnd(49)}${time(host)}${time(ours)}${figure(host / ours, 2, "×").padStart(9)}`);
   }
 }
 

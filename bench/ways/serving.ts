@@ -2,7 +2,7 @@
 
 import {enableSpeculation} from "foretoken";
 import {LlamaChatSession, type LlamaContext} from "node-llama-cpp";
-import {type Case, timed} from "./case.js";
+import {type Case, generate, timed} from "./case.js";
 import {ledger, QUESTIONS} from "./texts.js";
 
 /** Returns the number of tokens. */
@@ -31,6 +31,34 @@ const chats = (count: number): Case => ({
     );
     await context.dispose();
     return {ms, laterMs: ms, tokens};
+  },
+});
+
+const hybridChats = (count: number): Case => ({
+  name: `${count} chats at once on a hybrid with its MTP head`,
+  async run({files, model}, withForetoken) {
+    const loaded = await model(files.hybrid);
+    const speculation = withForetoken ? await enableSpeculation(loaded) : undefined;
+    const context = await loaded.createContext({contextSize: 512, sequences: count});
+    const prompts = QUESTIONS.slice(0, count).map((text) => loaded.tokenize(text));
+    const timing = await timed(() => Promise.all(prompts.map((prompt) => generate(context.getSequence(), prompt, 64))));
+    await Promise.all([context.dispose(), speculation?.dispose()]);
+    return timing;
+  },
+});
+
+/** From the call, through loading the model, to the end of its first answer. */
+const enabledLlama = (maxTokens: number): Case => ({
+  name: `an enabled Llama, ${maxTokens} tokens`,
+  async run({files, model}, withForetoken) {
+    const {llama} = await model(files.target);
+    const start = performance.now();
+    const speculation = withForetoken ? await enableSpeculation(llama, {draftModelPath: files.draft}) : undefined;
+    const loaded = await llama.loadModel({modelPath: files.target});
+    await serve(await loaded.createContext({contextSize: 2048}), `${ledger(maxTokens >> 5)}${QUESTIONS[4]}`, maxTokens);
+    const ms = performance.now() - start;
+    await Promise.all([loaded.dispose(), speculation?.dispose()]);
+    return {ms};
   },
 });
 
@@ -64,7 +92,9 @@ const cachedPrompt = (tokens: number, file: "target" | "hybrid"): Case => ({
 });
 
 export const SERVING = [
+  ...[24, 128].map(enabledLlama),
   ...[2, 4, 8].map(chats),
+  ...[2, 4].map(hybridChats),
   poorDraft(undefined),
   poorDraft(1),
   cachedPrompt(100, "target"),

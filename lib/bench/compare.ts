@@ -5,7 +5,7 @@ import type {Prompt} from "./prompts.js";
 /** One arm's answer to one prompt, beside plain decoding's in the same run. The three ratios are over that. */
 export interface Sample extends Pick<
   Measurement,
-  "firstTokenMs" | "totalMs" | "accepted" | "refuted" | "peakMemory" | "kernels"
+  "firstTokenMs" | "totalMs" | "accepted" | "refuted" | "peakMemory" | "kernels" | "laterTokens" | "laterPasses"
 > {
   arm: string;
   prompt: string;
@@ -32,12 +32,14 @@ export async function* compare(setup: Setup, arms: Arm[], prompts: Prompt[], run
       const first = (run + index) % arms.length;
       for (const arm of [ARMS.plain, ...arms.slice(first), ...arms.slice(0, first)]) {
         const result = arm === ARMS.plain ? plain : await arm.run(setup, prompt, plain);
-        const {firstTokenMs, totalMs, accepted, refuted, peakMemory, kernels} = result;
+        const {firstTokenMs, totalMs, accepted, refuted, peakMemory, kernels, laterTokens, laterPasses} = result;
         yield {
           arm: arm.label,
           prompt: prompt.id,
           category: prompt.category,
           run,
+          laterTokens,
+          laterPasses,
           tokens: result.answerTokens.length,
           tokensPerSecond: tokensPerSecond(result),
           speedUp: tokensPerSecond(result) / tokensPerSecond(plain),

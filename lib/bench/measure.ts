@@ -37,6 +37,8 @@ export interface Measurement {
   /** Drafted tokens that the target chose too, and all others. */
   accepted: number;
   refuted: number;
+  /** The target's passes after the prompt, for an arm with one of foretoken's predictors. */
+  laterPasses?: number | undefined;
   /** `stats.kernels`, for an arm with one of foretoken's predictors. */
   kernels?: string | undefined;
   /** The highest resident memory of the process, in bytes, if it is this one. */
@@ -119,8 +121,8 @@ export async function measure(
     const [accepted, refuted] = stats
       ? [stats.accepted, stats.drafted - stats.accepted]
       : [hosts.validated, hosts.refuted];
-    const kernels = stats?.kernels;
-    return {text, promptTokens, answerTokens, ...stopwatch.read(), accepted, refuted, peakMemory, kernels};
+    const [kernels, laterPasses] = [stats?.kernels, stats?.lastAnswer && stats.lastAnswer.passes - 1];
+    return {text, promptTokens, answerTokens, ...stopwatch.read(), accepted, refuted, peakMemory, kernels, laterPasses};
   } finally {
     clearInterval(watcher);
   }

@@ -14,6 +14,8 @@ export interface Summary {
   totalRatio: number;
   /** Accepted tokens over judged ones. */
   acceptance: number;
+  /** Tokens after the first, over the passes that gave them. */
+  tokensPerPass: number;
   peakMemory: number;
   sameTexts: number;
   answers: number;
@@ -60,6 +62,8 @@ export function summarize(samples: Sample[]): Summary[] {
         totalMs: mean("totalMs"),
         totalRatio: mean("totalRatio"),
         acceptance: accepted / (accepted + sum(own.map((sample) => sample.refuted))),
+        tokensPerPass:
+          sum(own.map((sample) => sample.laterTokens)) / sum(own.map((sample) => sample.laterPasses ?? NaN)),
         peakMemory: Math.max(...own.map((sample) => sample.peakMemory ?? NaN)),
         sameTexts: own.filter((sample) => sample.isSameText).length,
         answers: own.length,

@@ -14,6 +14,7 @@ const SPEEDS: Column[] = [
   ["Same text", (row) => `${row.sameTexts}/${row.answers}`],
 ];
 const COSTS: Column[] = [
+  ["Per pass", (row) => figure(row.tokensPerPass, 2)],
   ["First token", (row) => `${figure(row.firstTokenMs / 1000, 1, " s")} (${figure(row.firstTokenRatio, 2)})`],
   ["Request", (row) => `${figure(row.totalMs / 1000, 1, " s")} (${figure(row.totalRatio, 2)})`],
   ["Memory", (row) => figure(row.peakMemory / 2 ** 30, 2, " GiB")],

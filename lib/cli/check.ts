@@ -11,6 +11,7 @@ import {isRecurrent} from "../host/device.js";
 import {advice, OWN_HEAD} from "./advice.js";
 import {MODEL_HELP, MODEL_OPTIONS, MODELS_NOTE} from "./arguments.js";
 import {checkDraft, loadTarget, locate} from "./models.js";
+import {compareWithCpu, mayBeFasterOnCpu, reportSpeed} from "./other-device.js";
 import {oneLine, printable, withProgress} from "./terminal.js";
 
 const PROMPTS = ["Explain how a bicycle's gears work.", "Write a Python function that counts the words in a file."];
@@ -30,7 +31,8 @@ export const help = `Usage: foretoken check <target> [draft...] [options]
 
 Says how each draft model or head fits the target, ranks them by their speed on
 this machine, and prints the code to use. A head in the target's own file is
-among them. With one it takes about a minute.
+among them. With one it takes about a minute. Where the GPU shares its memory
+with the CPU, or holds only a part of the target, it times the CPU too.
 ${MODELS_NOTE}
 
 ${MODEL_HELP}`;
@@ -51,6 +53,8 @@ export async function run(args: string[]): Promise<void> {
   const [targetPath = "", ...draftPaths] = paths;
   const model = await loadTarget(targetPath, values, true);
   await forgetCosts(model);
+  const timesBoth = await mayBeFasterOnCpu(model);
+  if (timesBoth) console.log("On the GPU\n");
 
   const drafts: (Entrant & {draftPath: string})[] = [];
   const hasHead = hasMtpLayers(model.fileInfo);
@@ -81,6 +85,12 @@ export async function run(args: string[]): Promise<void> {
   const speeds = {plain: speed(plain), withoutModel: speed(withoutModel)};
   const best = drafts.map((draft) => ({...draft, speed: speed(draft)})).toSorted((a, b) => b.speed - a.speed)[0];
   console.log(printable(`\n${ranking}${advice(isTimed ? {...speeds, best} : undefined, isRecurrent(model))}`));
+
+  const bestSpeed = Math.max(...entrants.map(speed));
+  if (!timesBoth) return reportSpeed(bestSpeed);
+  await model.dispose();
+  console.log("\nOn the CPU\n");
+  console.log(`\n${await compareWithCpu(args, bestSpeed)}`);
 }
 
 function speed({speeds}: Entrant): number {

@@ -4,7 +4,7 @@
 import type {LlamaContextSequence, Token} from "node-llama-cpp";
 import type {DraftReply, NativeEngine, PassDemand} from "../../index.js";
 import type {Lender} from "../draft/lender.js";
-import type {Drafter} from "../predictors/drafter.js";
+import type {EngineClient} from "../predictors/engine-client.js";
 
 /** One sequence's part in a call of its engine's `predict`. */
 export interface Round {
@@ -25,7 +25,7 @@ export interface LoopLink {
   readonly isAdopted?: boolean;
   /** During a reset: how many tokens of the state will come from the prompt cache. */
   readonly cachedTokens?: number;
-  drafter?: Drafter | undefined;
+  client?: EngineClient | undefined;
 }
 
 export const loopLinks = new WeakMap<LlamaContextSequence, LoopLink>();

@@ -10,7 +10,7 @@ import {
   tokenOf,
 } from "../host/internals/sequence.js";
 import {vocabularySize} from "../host/vocabulary.js";
-import type {Drafter} from "../predictors/drafter.js";
+import type {EngineClient} from "../predictors/engine-client.js";
 import {splitCallbacks, type SplitOptions} from "./callbacks.js";
 import type {PredictorGuard} from "./guard.js";
 import {chooseGreedily} from "./greedy.js";
@@ -42,7 +42,7 @@ interface Generation {
 
 /** Runs the host's plain loop, and takes a draft along whenever that needs a pass of the target. */
 export class VerificationLoop implements Hooks, LoopLink {
-  drafter: Drafter | undefined;
+  client: EngineClient | undefined;
   pauseReason: string | undefined;
   /** The generation that the predictor is following. */
   generation: Generation | undefined;
@@ -122,7 +122,7 @@ export class VerificationLoop implements Hooks, LoopLink {
       });
       const token = tokenOf(result[request.tokens.length - 1]);
       if (isToken(token) && !this.#host.sequence.model.isEogToken(token as Token))
-        this.drafter?.answer.sampled(token as Token);
+        this.client?.answer.sampled(token as Token);
       return result;
     } finally {
       this.#passes.gathering.leave(this.#lane);
@@ -144,15 +144,15 @@ export class VerificationLoop implements Hooks, LoopLink {
     const isNew = !this.#isFollowing(generation);
     if (isNew) await this.#verifier.settle();
     if (isNew) await this.#aside(() => this.#reset(generation, request));
-    const isAsked = this.drafter?.parts.predictor === this.#predictor && this.drafter.parts.isUnchanged();
+    const isAsked = this.client?.parts.predictor === this.#predictor && this.client.parts.isUnchanged();
     this.pauseReason = this.#whyPause(generation, isAsked);
     generation.restingSteps--;
-    if (isAsked) this.drafter?.setGrammar(generation.liveGrammar());
+    if (isAsked) this.client?.setGrammar(generation.liveGrammar());
     if (isNew || !isRound) {
       const result = await (isNew && isAsked && this.#mayOpen(request)
         ? this.#open(generation, request)
         : this.#read(request, true));
-      this.drafter?.parts.tally.pass();
+      this.client?.parts.tally.pass();
       return result;
     }
 
@@ -165,7 +165,7 @@ export class VerificationLoop implements Hooks, LoopLink {
     return this.#passes.join({
       lane: this.#lane,
       work: {kind: "Token", roomAlone, roomShared: room},
-      drafter: this.drafter,
+      client: this.client,
       isAsked: canDraft && isAsked,
       prepare: () => (this.#verifier.owed > 0 ? this.#verifier.settle() : undefined),
       decode: (share) => {
@@ -186,7 +186,7 @@ export class VerificationLoop implements Hooks, LoopLink {
     const isFree =
       this.pauseReason === undefined && this.#isAlone && !sequence.needsCheckpoints && !this.#reader.startsWithCache;
     const fits = length <= LONGEST_OPENING && !this.#needsShift(request) && this.#room >= length;
-    return isFree && fits && this.drafter?.parts.config.retrieves === true;
+    return isFree && fits && this.client?.parts.config.retrieves === true;
   }
 
   #open(generation: Generation, request: Decode): Promise<unknown[]> {
@@ -194,7 +194,7 @@ export class VerificationLoop implements Hooks, LoopLink {
     return this.#passes.join({
       lane: this.#lane,
       work: {kind: "Opening", size, room: this.#room - (size - 1)},
-      drafter: this.drafter,
+      client: this.client,
       isAsked: true,
       decode: (share) => {
         generation.pass = this.#passes.count;
@@ -212,7 +212,7 @@ export class VerificationLoop implements Hooks, LoopLink {
     const decode = () => this.#host.decode(request);
     // A shift can evaluate tokens itself, and must not wait for the pass that waits for it.
     if (this.#needsShift(request)) return isGenerating ? this.#aside(decode) : decode();
-    return this.#verifier.exclusively(() => this.#reader.read(request, this.drafter));
+    return this.#verifier.exclusively(() => this.#reader.read(request, this.client));
   }
 
   /** Whether no other generation is running. */
@@ -251,7 +251,7 @@ export class VerificationLoop implements Hooks, LoopLink {
     this.#host.isPredictorStale = false;
     await this.#ask(() => this.#predictor.reset({targetSequence, stateTokens, evaluateOptions: generation.options}));
     this.cachedTokens = 0;
-    if (generation.liveGrammar()) await this.drafter?.expectGrammar();
+    if (generation.liveGrammar()) await this.client?.expectGrammar();
   }
 
   #whyPause({fault, restingSteps}: Generation, isOurs: boolean): string | undefined {
@@ -267,7 +267,7 @@ export class VerificationLoop implements Hooks, LoopLink {
   #usablePart(generation: Generation, predicted: unknown): Token[] {
     if (!Array.isArray(predicted) || predicted.length === 0 || !this.#isFollowing(generation)) return [];
     const {model} = this.#host.sequence;
-    const grammar = this.drafter?.knowsGrammar ? undefined : GrammarCursor.of(model, generation.liveGrammar());
+    const grammar = this.client?.knowsGrammar ? undefined : GrammarCursor.of(model, generation.liveGrammar());
     const draft: Token[] = predicted.slice(0, this.#room);
     const end = draft.findIndex(
       (token) => !isToken(token, vocabularySize(model)) || model.isEogToken(token) || grammar?.advance(token) === false,

@@ -5,7 +5,7 @@ import type {Admitted, NativeGathering, PassWork} from "../../index.js";
 import {deviceOf} from "../host/device.js";
 import {Batches} from "../host/internals/context.js";
 import {native} from "../native.js";
-import type {Drafter} from "../predictors/drafter.js";
+import type {EngineClient} from "../predictors/engine-client.js";
 import {Batch} from "./batch.js";
 import {predict} from "./link.js";
 
@@ -13,10 +13,10 @@ import {predict} from "./link.js";
 export const USUAL_SPARE = 3;
 
 /** One sequence's wish for a pass. */
-export interface Entry {
+export interface PassRequest {
   lane: number;
   work: PassWork;
-  drafter: Drafter | undefined;
+  client: EngineClient | undefined;
   /** Whether the engine is to draft for it, or to have its draft model read along. */
   isAsked: boolean;
   /** Called if it has company: runs the batches that it needs first, while no other member has logits to lose. */
@@ -48,7 +48,7 @@ export class Passes {
   readonly gathering: NativeGathering;
   readonly #context: LlamaContext;
   readonly #batches: Batches;
-  readonly #waiting = new Map<number, Entry & {settle(result: Promise<unknown[]>): void}>();
+  readonly #waiting = new Map<number, PassRequest & {settle(result: Promise<unknown[]>): void}>();
   #tickets = 0;
   #isRunning = false;
   #metOutsiders = false;
@@ -76,11 +76,11 @@ export class Passes {
     this.#wake();
   }
 
-  /** Resolves with what the entry's `decode` gave. */
-  join(entry: Entry): Promise<unknown[]> {
+  /** Resolves with what the request's `decode` gave. */
+  join(request: PassRequest): Promise<unknown[]> {
     return new Promise((settle) => {
-      this.#waiting.set((this.#tickets = (this.#tickets + 1) >>> 0), {...entry, settle});
-      this.gathering.join(this.#tickets, entry.lane, entry.work);
+      this.#waiting.set((this.#tickets = (this.#tickets + 1) >>> 0), {...request, settle});
+      this.gathering.join(this.#tickets, request.lane, request.work);
       this.#wake();
     });
   }
@@ -105,18 +105,18 @@ export class Passes {
     this.#isRunning = true;
     this.count++;
     const members = admitted.flatMap(({ticket, demand}) => {
-      const entry = this.#waiting.get(ticket);
+      const request = this.#waiting.get(ticket);
       this.#waiting.delete(ticket);
-      return entry
+      return request
         ? {
-            ...entry,
+            ...request,
             demand,
             batch: new Batch(this.#batches),
-            round: entry.isAsked ? entry.drafter?.begin(demand) : undefined,
+            round: request.isAsked ? request.client?.begin(demand) : undefined,
           }
         : [];
     });
-    const [isAlone, engine] = [members.length === 1, members.find(({round}) => round)?.drafter?.engine];
+    const [isAlone, engine] = [members.length === 1, members.find(({round}) => round)?.client?.engine];
     const preparations = isAlone ? [] : members.flatMap(({prepare}) => prepare?.() ?? []);
     if (preparations.length > 0) await Promise.allSettled(preparations);
     const replies = engine ? await predict(engine, members) : [];
@@ -135,10 +135,10 @@ export class Passes {
     if (members.every(({work, batch}) => work.kind === "Token" && batch.isIntact) && !this.#metOutsiders) {
       this.gathering.passed(ms);
       const sizes = members.map(({lane, batch}): [number, number] => [lane, batch.size]);
-      members.find(({drafter}) => drafter)?.drafter?.engine.verified(sizes, ms);
+      members.find(({client}) => client)?.client?.engine.verified(sizes, ms);
     }
-    for (const [index, {work, drafter, settle}] of members.entries()) {
-      if (work.kind === "Token") drafter?.parts.tally.pass(ms);
+    for (const [index, {work, client, settle}] of members.entries()) {
+      if (work.kind === "Token") client?.parts.tally.pass(ms);
       settle(results[index] as Promise<unknown[]>);
     }
     this.#isRunning = false;

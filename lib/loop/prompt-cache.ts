@@ -24,14 +24,14 @@ export interface PromptCacheOption {
   promptCache?: boolean | {maxBytes?: number | undefined} | undefined;
 }
 
-const MOST_ENTRIES = 64;
+const MOST_PROMPTS = 64;
 /** A copy costs about a thirtieth of reading its tokens on a CPU. So it must add this share, and this many tokens. */
 const LEAST_NEW_SHARE = 1 / 16;
 const LEAST_NEW_TOKENS = 8;
 /** In a prompt without turns, the part at its end that is likely to differ in the next. */
 const USUAL_QUESTION = 32;
 
-interface Entry {
+interface SavedPrompt {
   tokens: Token[];
   /** What its numbers depend on beside the tokens. */
   origin: string;
@@ -53,7 +53,7 @@ export class PromptCache {
   readonly #maxBytes: number;
   readonly #canCut: boolean;
   /** The one that was used last comes last. */
-  #entries: Entry[] = [];
+  #prompts: SavedPrompt[] = [];
 
   /** The context's door must be open. */
   constructor(context: LlamaContext, maxBytes: number) {
@@ -76,10 +76,10 @@ export class PromptCache {
     if (this.coverageOf(tokens) === 0) return 0;
     const cache = nativeContextOf(this.#context);
     return Batches.of(this.#context).inTurn(async () => {
-      const {entry, length} = this.#best(tokens);
-      if (!entry || !isWanted() || !(await entry.state.restore(lane))) return 0;
-      this.#entries = [...this.#entries.filter((other) => other !== entry), ...(this.disposed ? [] : [entry])];
-      if (length === entry.tokens.length || cache.removeTokenCellsFromSequence(lane, length, -1)) return length;
+      const {saved, length} = this.#best(tokens);
+      if (!saved || !isWanted() || !(await saved.state.restore(lane))) return 0;
+      this.#prompts = [...this.#prompts.filter((other) => other !== saved), ...(this.disposed ? [] : [saved])];
+      if (length === saved.tokens.length || cache.removeTokenCellsFromSequence(lane, length, -1)) return length;
       cache.disposeSequence(lane);
       return 0;
     });
@@ -89,7 +89,7 @@ export class PromptCache {
   stopsIn(text: Token[], start: number): number[] {
     if (this.#canCut) return this.#isWorthSaving(text) ? [text.length] : [];
     const turnEnds = text.flatMap((token, at) => (this.#context.model.isEogToken(token) ? at + 1 : []));
-    const parting = Math.max(0, ...this.#entries.map(({tokens}) => commonPrefix(tokens, text)));
+    const parting = Math.max(0, ...this.#prompts.map(({tokens}) => commonPrefix(tokens, text)));
     const guesses = turnEnds.length > 0 ? [turnEnds[0], turnEnds.at(-1)] : [text.length - USUAL_QUESTION];
     const stops = [...new Set([parting, ...(guesses as number[])])].toSorted((a, b) => a - b);
     return stops.filter((stop) => stop > start && this.#isWorthSaving(text.slice(0, stop)));
@@ -101,10 +101,10 @@ export class PromptCache {
       const holdsThem = nativeContextOf(this.#context).getSequenceKvCacheMaxPosition(lane) + 1 === tokens.length;
       if (this.disposed || !holdsThem || origin !== this.origin || !this.#isWorthSaving(tokens)) return;
       const state = new native.NativeSavedState(Door.of(this.#context).lend());
-      const entry = {tokens, origin, state, bytes: state.sizeOf(lane)};
-      if (entry.bytes > this.#maxBytes) return;
-      this.#makeRoomFor(entry);
-      if ((await state.save(lane)) && !this.disposed) this.#entries.push(entry);
+      const saved = {tokens, origin, state, bytes: state.sizeOf(lane)};
+      if (saved.bytes > this.#maxBytes) return;
+      this.#makeRoomFor(saved);
+      if ((await state.save(lane)) && !this.disposed) this.#prompts.push(saved);
       else state.free();
     };
     // It fails only if the context is disposed.
@@ -115,15 +115,15 @@ export class PromptCache {
 
   async dispose(): Promise<void> {
     this.disposed = true;
-    for (const {state} of this.#entries.splice(0)) state.free();
+    for (const {state} of this.#prompts.splice(0)) state.free();
   }
 
-  #best(tokens: Token[]): {entry?: Entry; length: number} {
-    let best: {entry?: Entry; length: number} = {length: 0};
-    for (const entry of this.#entries.filter(({origin}) => origin === this.origin)) {
-      const length = commonPrefix(entry.tokens, tokens);
-      const isUsable = length >= LEAST_NEW_TOKENS && (this.#canCut || length === entry.tokens.length);
-      if (isUsable && length > best.length) best = {entry, length};
+  #best(tokens: Token[]): {saved?: SavedPrompt; length: number} {
+    let best: {saved?: SavedPrompt; length: number} = {length: 0};
+    for (const saved of this.#prompts.filter(({origin}) => origin === this.origin)) {
+      const length = commonPrefix(saved.tokens, tokens);
+      const isUsable = length >= LEAST_NEW_TOKENS && (this.#canCut || length === saved.tokens.length);
+      if (isUsable && length > best.length) best = {saved, length};
     }
     return best;
   }
@@ -133,14 +133,14 @@ export class PromptCache {
   }
 
   /** Drops those that the new one makes needless, and then those that were used longest ago. */
-  #makeRoomFor({tokens, origin, bytes}: Entry): void {
-    const isNeedless = (old: Entry) =>
+  #makeRoomFor({tokens, origin, bytes}: SavedPrompt): void {
+    const isNeedless = (old: SavedPrompt) =>
       old.origin !== origin || (this.#canCut && commonPrefix(old.tokens, tokens) === old.tokens.length);
-    const kept = this.#entries.filter((old) => !isNeedless(old));
-    while (kept.length >= MOST_ENTRIES || kept.reduce((sum, old) => sum + old.bytes, bytes) > this.#maxBytes)
+    const kept = this.#prompts.filter((old) => !isNeedless(old));
+    while (kept.length >= MOST_PROMPTS || kept.reduce((sum, old) => sum + old.bytes, bytes) > this.#maxBytes)
       kept.shift();
-    for (const old of this.#entries) if (!kept.includes(old)) old.state.free();
-    this.#entries = kept;
+    for (const old of this.#prompts) if (!kept.includes(old)) old.state.free();
+    this.#prompts = kept;
   }
 }
 

@@ -1,6 +1,6 @@
 import type {Token} from "node-llama-cpp";
 import {type Decode, laneOf, type SequenceInternals} from "../host/internals/sequence.js";
-import type {Drafter} from "../predictors/drafter.js";
+import type {EngineClient} from "../predictors/engine-client.js";
 import type {Passes} from "./passes.js";
 import type {PromptCache} from "./prompt-cache.js";
 
@@ -30,18 +30,18 @@ export class PromptReader {
    * Evaluates tokens that fit the context, a batch at a time. In between, the other sequences go on, and a sequence that
    * has been disposed stops.
    */
-  async read(request: Decode, drafter: Drafter | undefined): Promise<unknown[]> {
+  async read(request: Decode, client: EngineClient | undefined): Promise<unknown[]> {
     const [host, {tokens, logits, meter, sample, afterBatch}] = [this.#host, request];
     const [{batchSize}, {checkpointsBetweenBatches}, lane] = [host.sequence.context, host, laneOf(host.sequence)];
     const [results, before] = [[] as unknown[], this.#cache ? host.sequence.contextTokens : []];
     try {
-      let end = this.startsWithCache ? await this.#resume(request, drafter) : 0;
+      let end = this.startsWithCache ? await this.#resume(request, client) : 0;
       const [text, origin] = [[...before, ...tokens], host.isAsRead ? this.#origin : undefined];
       const stops = origin === undefined ? [] : (this.#cache?.stopsIn(text, before.length + end) ?? []);
       for (let start = end; start < tokens.length; start = end) {
         const untilStop = (stops[0] ?? Infinity) - before.length - start;
         const part = await this.#passes.join({
-          drafter,
+          client,
           isAsked: true,
           lane,
           // The host takes checkpoints at the ends of its own batches, so a part ends there too.
@@ -80,13 +80,13 @@ export class PromptReader {
   }
 
   /** Gives the empty sequence what the cache has of the request, and returns how many tokens that is. */
-  async #resume(request: Decode, drafter: Drafter | undefined): Promise<number> {
+  async #resume(request: Decode, client: EngineClient | undefined): Promise<number> {
     const [host, cache] = [this.#host, this.#cache as PromptCache];
     [host.isAsRead, this.#origin] = [true, cache.origin];
     const length = await cache.restore(laneOf(host.sequence), withoutOutputs(request), () => !host.sequence.disposed);
     host.noteRestored(request.tokens.slice(0, length));
     request.meter.useTokens(length, "input");
-    drafter?.parts.tally.cached(length);
+    client?.parts.tally.cached(length);
     return length;
   }
 }

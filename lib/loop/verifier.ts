@@ -38,7 +38,7 @@ export class Verifier {
     this.#onRefuted = onRefuted;
     if (!host.isRecurrent) return;
     const {checkpoint} = (this.#rollback = new Rollback(host.sequence, {
-      onCheckpoint: (ms) => link.drafter?.engine.checkpointed(ms),
+      onCheckpoint: (ms) => link.client?.engine.checkpointed(ms),
       onGoneBack: () => (host.tokensAhead = 0),
     }));
     this.#free = atEndOf(host.sequence, () => checkpoint.dispose());
@@ -200,7 +200,7 @@ export class Verifier {
     const again = () => evaluate(lost, start);
     const result = await (lost.length > 0 ? host.showing([...host.sequence.contextTokens, ...lost], again) : again());
     if (host.sequence.needsCheckpoints && !isFree)
-      this.#link.drafter?.engine.rolledBack((carries ? erased : performance.now()) - begun, carries ? lost.length : 0);
+      this.#link.client?.engine.rolledBack((carries ? erased : performance.now()) - begun, carries ? lost.length : 0);
     return result;
   }
 
@@ -222,12 +222,12 @@ export class Verifier {
   #readCandidates(): void {
     const [batch, door] = [this.#refuted, Door.of(this.#host.sequence.context)];
     this.#refuted = undefined;
-    if (!batch?.isIntact || !this.#link.drafter || !this.#link.generation || this.#pauses > 0) return;
+    if (!batch?.isIntact || !this.#link.client || !this.#link.generation || this.#pauses > 0) return;
     const ranked = this.#host.drafted.slice(0, CANDIDATES).flatMap(({token, logitIndex}) => {
       const top = door.topToken(logitIndex);
       return top ? [[token, ...top] as [number, number, number]] : [];
     });
-    this.#link.drafter.sequence.hearCandidates(ranked);
+    this.#link.client.sequence.hearCandidates(ranked);
   }
 
   /** Lets nothing else touch the cache until `action` has ended. */

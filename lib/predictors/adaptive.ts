@@ -62,7 +62,7 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
     const output = isText
       ? textOrTokens.slice(0, MOST_SIDE_CHARACTERS).replace(/^\uFEFF/, "")
       : checkTokens("textOrTokens", textOrTokens ?? []).slice(0, MOST_SIDE_TOKENS);
-    this.#waiting = this.drafter.target?.disposed === false ? undefined : output;
+    this.#waiting = this.client.target?.disposed === false ? undefined : output;
     this.#send(output);
   }
 
@@ -74,7 +74,7 @@ export class AdaptiveTokenPredictor extends EnginePredictor {
   }
 
   #send(output: string | Uint32Array): void {
-    const {target, sequence} = this.drafter;
+    const {target, sequence} = this.client;
     const model = target?.disposed === false ? target.model : undefined;
     const tokenize = (piece: string) => model?.tokenize(piece, false, "trimLeadingSpace") ?? [];
     const tokens = typeof output === "string" ? (output.match(PIECE) ?? []).flatMap(tokenize) : output;

@@ -13,7 +13,7 @@ import {type GetSequence, sequenceHooksOf} from "../host/new-sequences.js";
 import {log} from "../logger.js";
 import {adopt} from "../loop/install.js";
 import {loopLinks} from "../loop/link.js";
-import {Drafter, type Parts} from "./drafter.js";
+import {EngineClient, type Parts} from "./engine-client.js";
 import type {DraftedToken, PredictorStats, Status} from "./stats.js";
 import {Tally, totalsOf} from "./tally.js";
 
@@ -39,7 +39,7 @@ export interface ResetOptions {
   evaluateOptions?: Readonly<SequenceEvaluateOptions> | undefined;
 }
 
-/** What foretoken's three predictors share. It checks the calls, and hands them to its `Drafter` for the present target. */
+/** What foretoken's three predictors share. It checks the calls, and hands them to its `EngineClient` for the present target. */
 export abstract class EnginePredictor extends TokenPredictor {
   /** @internal Absent where the user has left it open. */
   readonly kernelsOption: boolean | undefined;
@@ -50,7 +50,7 @@ export abstract class EnginePredictor extends TokenPredictor {
   /** Ends its hold on the target. */
   #leave: (() => void) | undefined;
   #owned: DraftSequence | undefined;
-  #drafter: Drafter | undefined;
+  #client: EngineClient | undefined;
   /** The input of a request that has not been reset for yet, and may be for a new target. */
   #input: Uint32Array | undefined;
   #latestReset: ResetOptions | undefined;
@@ -86,18 +86,18 @@ export abstract class EnginePredictor extends TokenPredictor {
 
   /** @internal */
   get status(): Status {
-    return {...this.drafter.status, ...(this.#isDisposed && {offReason: "The predictor is disposed."})};
+    return {...this.client.status, ...(this.#isDisposed && {offReason: "The predictor is disposed."})};
   }
 
   /** @internal The live sequence that generates with it, if any. */
   get owner(): LlamaContextSequence | undefined {
-    const target = this.#drafter?.target;
+    const target = this.#client?.target;
     return target?.tokenPredictor === this && !target.disposed && !target.context.disposed ? target : undefined;
   }
 
   /** @internal */
-  get drafter(): Drafter {
-    return this.#drafter ?? this.#use(new Drafter(this.#parts));
+  get client(): EngineClient {
+    return this.#client ?? this.#use(new EngineClient(this.#parts));
   }
 
   /** Replaces the state. Rejects if the arguments are wrong or the vocabularies cannot be mapped, never for a fault in drafting. */
@@ -111,12 +111,12 @@ export abstract class EnginePredictor extends TokenPredictor {
   /** Adds the target's real tokens to the state. */
   pushTokens(tokens: readonly Token[]): void {
     const copy = checkTokens("tokens", tokens);
-    if (!this.#isDisposed && copy.length > 0) this.drafter.push(copy);
+    if (!this.#isDisposed && copy.length > 0) this.client.push(copy);
   }
 
   /** The next tokens, as many as are expected to pay. None if the state changes before they are ready. Never rejects. */
   async predictTokens(): Promise<Token[]> {
-    return this.#isDisposed ? [] : this.drafter.predict();
+    return this.#isDisposed ? [] : this.client.predict();
   }
 
   /**
@@ -124,20 +124,20 @@ export abstract class EnginePredictor extends TokenPredictor {
    * @param untilPredictionsExhausted Also drafts no more until the tokens it has are used up or refuted. Default: false.
    */
   override stop(untilPredictionsExhausted = false): void {
-    this.#drafter?.stop(Boolean(untilPredictionsExhausted));
+    this.#client?.stop(Boolean(untilPredictionsExhausted));
   }
 
   /** Replaces the input, such as the user's message. Its last 65,536 tokens are looked up even where the state lacks them. */
   override updateInputTokens(tokens: readonly Token[]): void {
     this.#input = checkTokens("tokens", tokens).slice(-MOST_SIDE_TOKENS);
     this.tally.hearInput(this.#input);
-    this.#drafter?.sequence.setInput(this.#input);
+    this.#client?.sequence.setInput(this.#input);
   }
 
   /** Ends all work. Later calls do nothing and draft nothing. A draft sequence that you gave it stays usable. */
   override dispose(): void {
     this.#isDisposed = true;
-    this.#drafter?.close();
+    this.#client?.close();
     this.#leave?.();
     this.#owned?.dispose().catch((error: unknown) => log("warn", messageOf(error)));
   }
@@ -160,7 +160,7 @@ export abstract class EnginePredictor extends TokenPredictor {
 
   /** @internal Starts over if the target is a new one. */
   meet(target: LlamaContextSequence): void {
-    if (target === this.#drafter?.target) return;
+    if (target === this.#client?.target) return;
     // A speculative sequence has chosen its kernels, and a target that does not generate with a predictor is left alone.
     const [kernels, wish] = [ContextKernels.of(target.context), this.kernelsOption];
     const hasChosen = loopLinks.get(target)?.isAdopted === false;
@@ -168,18 +168,18 @@ export abstract class EnginePredictor extends TokenPredictor {
     const release =
       target.tokenPredictor && !hasChosen ? atEndOf(target, kernels.join(wish ?? true).release) : undefined;
     const {arithmetic} = kernels;
-    this.#drafter?.close();
+    this.#client?.close();
     this.#leave?.();
-    void this.#use(new Drafter(this.#parts, target, arithmetic)).attach();
+    void this.#use(new EngineClient(this.#parts, target, arithmetic)).attach();
     // Called by hand, its state is the caller's to keep.
     const stopListening =
       target.tokenPredictor && onClearHistory(target, (moment) => this.#forget(moment === "called"));
     this.#leave = () => (release?.(), stopListening?.());
   }
 
-  #use(drafter: Drafter): Drafter {
-    if (this.#input) drafter.sequence.setInput(this.#input);
-    return (this.#drafter = drafter);
+  #use(client: EngineClient): EngineClient {
+    if (this.#input) client.sequence.setInput(this.#input);
+    return (this.#client = client);
   }
 
   async #reset(options: ResetOptions): Promise<void> {
@@ -190,7 +190,7 @@ export abstract class EnginePredictor extends TokenPredictor {
       throw invalid("targetSequence", "a LlamaContextSequence", target);
     if (target && target === model?.sequence)
       throw invalid("targetSequence", "another sequence than the draft sequence", "the same");
-    if (target?.tokenPredictor === this && target !== this.#drafter?.target) {
+    if (target?.tokenPredictor === this && target !== this.#client?.target) {
       if (this.#isDisposed) throw disposedError("tokenPredictor");
       if (this.owner) throw inUseError();
     }
@@ -206,9 +206,9 @@ export abstract class EnginePredictor extends TokenPredictor {
     if (this.#isDisposed) return;
 
     if (target) this.meet(target);
-    const {drafter} = this;
+    const {client} = this;
     [this.#input, this.#latestReset] = [undefined, undefined];
-    await drafter.reset(tokens, evaluateOptions, () => drafter.target && this.#adopt(drafter.target));
+    await client.reset(tokens, evaluateOptions, () => client.target && this.#adopt(client.target));
   }
 
   /** From then on, the context's new sequences are adopted before their first generation. */
@@ -222,16 +222,16 @@ export abstract class EnginePredictor extends TokenPredictor {
   static #adoptingAfter(plain: GetSequence): GetSequence {
     return (options) => {
       const [sequence, {tokenPredictor: predictor}] = [plain(options), options];
-      if (predictor instanceof EnginePredictor && !predictor.#drafter?.target) predictor.#adopt(sequence);
+      if (predictor instanceof EnginePredictor && !predictor.#client?.target) predictor.#adopt(sequence);
       return sequence;
     };
   }
 
   /** @param withSideTexts Also the input and the predicted output. Those set after `clearHistory` was called must stay. */
   #forget(withSideTexts: boolean): void {
-    this.drafter.forgetHistory();
+    this.client.forgetHistory();
     if (!withSideTexts) return;
     this.updateInputTokens([]);
-    this.drafter.sequence.setPredictedOutput(new Uint32Array());
+    this.client.sequence.setPredictedOutput(new Uint32Array());
   }
 }

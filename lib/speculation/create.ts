@@ -48,9 +48,9 @@ export async function createSpeculativeSequence<Predictor extends TokenPredictor
     );
     // The first answer should not have to wait for the table of costs.
     if (sequence.tokenPredictor instanceof EnginePredictor) {
-      const {drafter} = sequence.tokenPredictor;
-      await drafter.attach()?.catch(() => {});
-      await drafter.findCosts();
+      const {client} = sequence.tokenPredictor;
+      await client.attach()?.catch(() => {});
+      await client.findCosts();
     }
     return sequence as SpeculativeSequence<Predictor>;
   } finally {

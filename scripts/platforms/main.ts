@@ -22,6 +22,7 @@ function build(platform: Platform, folder: string): void {
     ["--release", "--locked", "--target", rustTarget],
     join(process.env.CARGO_TARGET_DIR ?? "", rustTarget, "release"),
   ];
+  if (platform.testsKernels) run("cargo", ["test", "--package=foretoken-kernels", "--tests", ...options], {env});
   run("cargo", ["build", "--package=foretoken-llama", ...options], {env});
   const linking = linkArguments?.(join(built, "build")).map((argument) => `-Clink-arg=${argument}`) ?? [];
   run("cargo", ["rustc", "--lib", ...options, "--", ...linking], {env});
@@ -52,11 +53,13 @@ function emulate(platform: Platform): void {
   install(platform, folder);
   makeTestModels();
   const {command, env} = platform.prepareNode(folder);
-  const tests = platform.tests.map((name) => `__test__/${name}.test.js`);
-  run(command, ["--test", "--test-concurrency=1", "--test-reporter=spec", ...tests], {
-    cwd: folder,
-    env: {...process.env, ...env},
-  });
+  for (const {tests, env: own} of platform.runs) {
+    const files = tests.map((name) => `__test__/${name}.test.js`);
+    run(command, ["--test", "--test-concurrency=1", "--test-reporter=spec", ...files], {
+      cwd: folder,
+      env: {...process.env, ...env, ...own},
+    });
+  }
 }
 
 /** These crates have all the Rust that differs by platform and needs no C compiler for it. */

@@ -14,8 +14,10 @@ export interface Platform {
   linkArguments?(folder: string): string[];
   /** The npm package with its Node.js. */
   nodePackage: string;
-  /** The files of `__test__` that it runs, without their ending. */
-  tests: string[];
+  /** The files of `__test__` that it runs, without their ending, and environment variables for them. */
+  runs: {tests: string[]; env?: Record<string, string>}[];
+  /** Whether it has an instruction set of its own, on which the kernels' property tests must run. */
+  testsKernels?: boolean;
   /** Returns the environment variables for cargo. `folder` is for any files that it needs. */
   prepareBuild(folder: string): Record<string, string>;
   /** Returns the command that runs its Node.js, which is installed in `folder`, and its environment variables. */

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::models::{Model, Models};
-use crate::proposer::draft_model::Seat;
+use crate::proposer::draft_model::ModelSlot;
 use crate::scheduler::{Budget, Draft, Member, Progress, Round, Scheduled, batches_of, work_ahead};
 use crate::sequence::{Event, Sequence};
 use crate::{Config, Demand, Evaluation, Job, ModelId, ModelTraits, Outcome, SequenceId, Target};
@@ -60,21 +60,23 @@ impl Engine {
 
     /// Gives the sequence this slot of the model or else the least used one, or takes its model away.
     pub fn set_model(&mut self, id: SequenceId, model: Option<ModelId>, slot: Option<usize>) {
-        let seats = || self.sequences.values().filter_map(|it| Some(it.sequence.drafter.as_ref()?.seat));
-        let seat = model.and_then(|model| {
-            let users = |&slot: &usize| seats().filter(|seat| (seat.model, seat.slot) == (model, slot)).count();
+        let seats = || self.sequences.values().filter_map(|it| Some(it.sequence.drafter.as_ref()?.model_slot));
+        let model_slot = model.and_then(|model| {
+            let users = |&slot: &usize| {
+                seats().filter(|model_slot| (model_slot.model, model_slot.slot) == (model, slot)).count()
+            };
             let least_used = (0..self.models.drafts.get(&model)?.traits.slots).min_by_key(users)?;
-            Some(Seat { model, sequence: id, slot: slot.unwrap_or(least_used) })
+            Some(ModelSlot { model, sequence: id, slot: slot.unwrap_or(least_used) })
         });
         let Some(Scheduled { sequence, budget }) = self.sequences.get_mut(&id) else { return };
         sequence.hand_back(&mut self.models);
-        if let Some(Seat { model, slot, .. }) =
-            sequence.drafter.as_ref().filter(|it| !it.is_shared).map(|drafter| drafter.seat)
+        if let Some(ModelSlot { model, slot, .. }) =
+            sequence.drafter.as_ref().filter(|it| !it.is_shared).map(|drafter| drafter.model_slot)
             && let Some(model) = self.models.drafts.get_mut(&model).filter(|model| model.traits.is_private)
         {
             model.abandoned.push(slot);
         }
-        sequence.set_model(seat, &mut self.models);
+        sequence.set_model(model_slot, &mut self.models);
         *budget = Budget::default();
     }
 
@@ -129,7 +131,9 @@ impl Engine {
         for sequence in model.running.take().unwrap_or_default() {
             let reply = replies.next().flatten();
             let Some(Scheduled { sequence, .. }) = self.sequences.get_mut(&sequence) else { continue };
-            let Some(drafter) = sequence.drafter.as_mut().filter(|drafter| drafter.seat.model == id) else { continue };
+            let Some(drafter) = sequence.drafter.as_mut().filter(|drafter| drafter.model_slot.model == id) else {
+                continue;
+            };
             if let Some(ranges) = ranges.clone().filter(|_| drafter.running.as_ref().is_some_and(|it| !it.is_stale)) {
                 drafter.shift(ranges);
             }
@@ -167,8 +171,8 @@ impl Engine {
             }
         }
         let drafters = self.sequences.values_mut().filter_map(|scheduled| scheduled.sequence.drafter.as_mut());
-        let mut idle = drafters.filter(|drafter| !self.models.is_busy(drafter.seat.model));
-        let job = idle.find_map(|drafter| Some((drafter.seat.model, drafter.erase()?)));
+        let mut idle = drafters.filter(|drafter| !self.models.is_busy(drafter.model_slot.model));
+        let job = idle.find_map(|drafter| Some((drafter.model_slot.model, drafter.erase()?)));
         self.start(job);
     }
 

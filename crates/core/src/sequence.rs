@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::estimate::{Claim, CostTable, Experience};
 use crate::models::Models;
-use crate::proposer::draft_model::{self, Drafter, Purpose, Seat, Step};
+use crate::proposer::draft_model::{self, Drafter, ModelSlot, Purpose, Step};
 use crate::proposer::{Hints, Proposers, Ranked};
 use crate::{Candidate, Config, Guess, ModelId, Reply, SharedGrammar, Target, Token};
 
@@ -54,7 +54,7 @@ pub enum Event {
 
 /// The longest draft on offer: the model's path, then a tail of hints.
 #[derive(Default)]
-pub struct Line {
+pub struct Chain {
     pub candidates: Vec<Candidate>,
     /// How many candidates the model has looked at.
     pub known: usize,
@@ -104,7 +104,7 @@ impl Sequence {
     }
 
     pub fn model(&self) -> Option<ModelId> {
-        self.drafter.as_ref().map(|drafter| drafter.seat.model)
+        self.drafter.as_ref().map(|drafter| drafter.model_slot.model)
     }
 
     /// The tokens of the answer so far.
@@ -118,9 +118,9 @@ impl Sequence {
         if self.written() == 0 { unread.saturating_sub(1) } else { 0 }
     }
 
-    pub fn set_model(&mut self, seat: Option<Seat>, models: &mut Models) {
-        let traits = seat.and_then(|seat| Some((seat, models.drafts.get(&seat.model)?.traits)));
-        self.drafter = traits.map(|(seat, traits)| Drafter::new(seat, traits, &self.config, &self.state));
+    pub fn set_model(&mut self, model_slot: Option<ModelSlot>, models: &mut Models) {
+        let traits = model_slot.and_then(|model_slot| Some((model_slot, models.drafts.get(&model_slot.model)?.traits)));
+        self.drafter = traits.map(|(model_slot, traits)| Drafter::new(model_slot, traits, &self.config, &self.state));
         self.awaits_model = false;
         self.begin(models);
     }
@@ -201,14 +201,14 @@ impl Sequence {
     }
 
     /// Lays out up to `longest` candidates. Beyond the first `owed`, it ends where hints become hopeless.
-    pub fn line(&self, target: &Target, longest: usize, owed: usize, min_confidence: f64) -> Line {
+    pub fn chain(&self, target: &Target, longest: usize, owed: usize, min_confidence: f64) -> Chain {
         let acceptance = &self.experience.acceptance;
         let (mut candidates, mut walk, mut reach) = (Vec::new(), self.proposers.walk(), 1.0);
         for &Step { token, guess, .. } in self.drafter.iter().flat_map(|drafter| &drafter.path).take(longest) {
             let best = acceptance.best(&walk.hints, guess);
             let is_doubted = best.source == draft_model::NAME && guess.confidence < min_confidence;
             if is_doubted || !target.can_verify(token) {
-                return Line { known: candidates.len(), candidates, is_open: false };
+                return Chain { known: candidates.len(), candidates, is_open: false };
             }
             // What was learned since the step may favour the other token, but the path rests on this one.
             let probability =
@@ -225,7 +225,7 @@ impl Sequence {
             reach *= hint.probability;
             walk.advance(hint.token);
         }
-        Line { candidates, known, is_open: known < longest && self.drafter.as_ref().is_some_and(Drafter::can_step) }
+        Chain { candidates, known, is_open: known < longest && self.drafter.as_ref().is_some_and(Drafter::can_step) }
     }
 
     fn reset(&mut self, tokens: Vec<Token>, models: &mut Models) {
@@ -252,7 +252,8 @@ impl Sequence {
             self.experience.pace.begin_answer();
         }
         if let Some(drafter) = &mut self.drafter {
-            drafter.start_from(models.drafts.get(&drafter.seat.model).into_iter().flat_map(|it| it.shared.values()));
+            drafter
+                .start_from(models.drafts.get(&drafter.model_slot.model).into_iter().flat_map(|it| it.shared.values()));
         }
     }
 

@@ -41,11 +41,11 @@ impl<'a, T> Shared<'a, T> {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-struct Line([u8; LINE]);
+struct CacheLine([u8; LINE]);
 
 /// Working memory that is kept between operations, aligned for any vector.
 #[derive(Default)]
-pub(crate) struct Buffer(Vec<Line>);
+pub(crate) struct Buffer(Vec<CacheLine>);
 
 impl Buffer {
     /// Room for `count` items, holding whatever was there before.

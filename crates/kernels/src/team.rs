@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use crossbeam_utils::CachePadded;
 
 use crate::memory::Buffer;
-use crate::prefetch::{Turn, Work};
+use crate::prefetch::{Attempt, Workload};
 use crate::{InstructionSet, Shared, Tuner};
 
 /// How often a thread at the barrier looks before it offers its core to others, which may be those it waits for.
@@ -95,8 +95,8 @@ impl Member<'_> {
 
     /// Gives the hint for this work, which must be done while the result lives. The members end together, so the
     /// first one's time stands for all.
-    pub(crate) fn take_turn(&self, work: Work) -> Turn<'_> {
-        self.team.tuner.take_turn(work, self.index == 0)
+    pub(crate) fn attempt(&self, work: Workload) -> Attempt<'_> {
+        self.team.tuner.attempt(work, self.index == 0)
     }
 
     pub(crate) fn scratch(&self) -> MutexGuard<'_, Scratch> {

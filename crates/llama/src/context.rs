@@ -81,7 +81,7 @@ impl Request {
 }
 
 /// A token of a batch.
-struct Entry {
+struct BatchToken {
     request: usize,
     slot: usize,
     token: Token,
@@ -240,7 +240,7 @@ impl Context {
     }
 
     /// A recurrent model stops after the real tokens, and is saved there before it takes in drafted ones.
-    fn next_batch(&mut self, requests: &[Request], steady_size: Option<usize>) -> Vec<Entry> {
+    fn next_batch(&mut self, requests: &[Request], steady_size: Option<usize>) -> Vec<BatchToken> {
         let (mut batch, mut outputs) = (Vec::new(), 0);
         let mut in_order: Vec<_> = requests.iter().enumerate().collect();
         // llama.cpp shares a batch only among sequences that come in the order of their ids.
@@ -263,20 +263,20 @@ impl Context {
                     return batch;
                 }
                 let token = request.tokens[position];
-                batch.push(Entry { request: index, slot: request.slot, token, is_wanted, is_output });
+                batch.push(BatchToken { request: index, slot: request.slot, token, is_wanted, is_output });
             }
         }
         batch
     }
 
-    fn decode(&mut self, entries: &[Entry], mut interrupt: Interrupt) -> Result<()> {
+    fn decode(&mut self, entries: &[BatchToken], mut interrupt: Interrupt) -> Result<()> {
         unsafe extern "C" fn is_interrupted(data: *mut c_void) -> bool {
             // SAFETY: `data` is the address of `interrupt`, and the callback is removed before that ends.
             unsafe { (*data.cast::<Interrupt>())() }
         }
 
         let Raw { api, context, vocabulary_size, .. } = self.raw;
-        let known = |entry: &Entry| if (entry.token as usize) < vocabulary_size { entry.token as i32 } else { 0 };
+        let known = |entry: &BatchToken| if (entry.token as usize) < vocabulary_size { entry.token as i32 } else { 0 };
         let mut ids: Vec<i32> = entries.iter().map(known).collect();
         let mut logits: Vec<i8> = entries.iter().map(|entry| entry.is_output.into()).collect();
         let mut slots: Vec<i32> = entries.iter().map(|entry| entry.slot as i32).collect();

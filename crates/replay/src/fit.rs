@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foretoken_core::estimate::Acceptance;
-use foretoken_core::proposer::Proposers;
+use foretoken_core::proposer::{Proposers, Ranked};
 use foretoken_core::vocabulary::Vocabulary;
 use foretoken_core::{Config, Memory, Target};
 
@@ -20,7 +20,16 @@ pub fn fit(recordings: &[Recording], vocabulary: Option<Arc<Vocabulary>>) -> Vec
     for recording in recordings {
         let mut proposers = Proposers::new(&config, &target);
         proposers.reset(&[], &recording.prompt);
+        proposers.each().for_each(|it| it.set_predicted_output(&recording.original));
         for (position, &token) in recording.answer.iter().enumerate() {
+            for (_, rows) in recording.candidates.iter().filter(|(at, _)| *at == position) {
+                let ranked = Vec::from_iter(rows.iter().map(|&(after, token, probability)| Ranked {
+                    after,
+                    token,
+                    probability,
+                }));
+                proposers.each().for_each(|it| it.hear_candidates(&ranked));
+            }
             lessons.push((proposers.push(token), recording.guess_after(&recording.answer[..position]), token));
         }
         target.vocabulary.iter().for_each(|it| memory.add(&recording.answer_text(it)));

@@ -4,7 +4,10 @@ use foretoken_core::vocabulary::Vocabulary;
 use foretoken_core::{Guess, Token};
 use serde::Deserialize;
 
-#[derive(Clone, Debug, Deserialize)]
+/// A refuted token, the top token after it, and that one's probability.
+type RankedRow = (Token, Token, f64);
+
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Recording {
     pub id: String,
     pub category: String,
@@ -16,6 +19,12 @@ pub struct Recording {
     /// The same for its top three tokens, if they were recorded.
     #[serde(default)]
     pub choices: Vec<Vec<(Token, f64)>>,
+    /// What the target ranked first after refuted tokens, each with the number of the answer's tokens before it.
+    #[serde(default)]
+    pub candidates: Vec<(usize, Vec<RankedRow>)>,
+    /// The text that an edit changes.
+    #[serde(default)]
+    pub original: Vec<Token>,
 }
 
 impl Recording {

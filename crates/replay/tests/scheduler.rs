@@ -21,14 +21,7 @@ fn recordings() -> Vec<Recording> {
 fn novel_text(length: usize, is_right: impl Fn(usize) -> bool) -> Recording {
     let answer: Vec<Token> = (1000..).take(length).collect();
     let guesses = answer.iter().enumerate().map(|(at, &token)| (if is_right(at) { token } else { 1 }, 0.9)).collect();
-    Recording {
-        id: String::new(),
-        category: String::new(),
-        prompt: (10..60).collect(),
-        answer,
-        guesses,
-        choices: Vec::new(),
-    }
+    Recording { prompt: (10..60).collect(), answer, guesses, ..Recording::default() }
 }
 
 fn mean_speed_up(setup: &Setup, costs: &Costs, edits: bool) -> f64 {

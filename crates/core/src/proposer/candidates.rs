@@ -35,7 +35,7 @@ impl Proposer for Candidates {
     }
 
     fn cursor(&self) -> Box<dyn Cursor + '_> {
-        Box::new(Place { all: self, fresh: &self.fresh, last: self.last })
+        Box::new(CandidatesCursor { all: self, fresh: &self.fresh, last: self.last })
     }
 
     fn forget_past(&mut self, _: &[Token]) {
@@ -48,13 +48,13 @@ impl Proposer for Candidates {
     }
 }
 
-struct Place<'a> {
+struct CandidatesCursor<'a> {
     all: &'a Candidates,
     fresh: &'a [Ranked],
     last: Option<Token>,
 }
 
-impl Cursor for Place<'_> {
+impl Cursor for CandidatesCursor<'_> {
     fn propose(&self) -> Option<Proposal> {
         let ranked = self.fresh.first().or_else(|| self.all.after.get(&self.last?))?;
         let goes_on = self.fresh.get(1).is_some_and(|next| next.after == ranked.token);

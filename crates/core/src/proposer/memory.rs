@@ -43,11 +43,15 @@ impl Proposer for Recall {
     }
 
     fn cursor(&self) -> Box<dyn Cursor + '_> {
-        Box::new(Place { index: self.memory.unless_busy(), vocabulary: &self.vocabulary, tail: self.tail.clone() })
+        Box::new(MemoryCursor {
+            index: self.memory.unless_busy(),
+            vocabulary: &self.vocabulary,
+            tail: self.tail.clone(),
+        })
     }
 }
 
-struct Place<'a> {
+struct MemoryCursor<'a> {
     index: Option<RwLockReadGuard<'a, TextIndex>>,
     vocabulary: &'a Vocabulary,
     tail: Vec<u8>,
@@ -62,7 +66,7 @@ struct Votes {
     longest: usize,
 }
 
-impl Cursor for Place<'_> {
+impl Cursor for MemoryCursor<'_> {
     fn propose(&self) -> Option<Proposal> {
         let index = self.index.as_ref()?;
         let mut all: Vec<Votes> = Vec::new();

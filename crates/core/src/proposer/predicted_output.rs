@@ -27,7 +27,7 @@ const NOTHING: Token = Token::MAX;
 
 /// A place in the predicted output.
 #[derive(Clone, Copy, Debug)]
-struct Place {
+struct Alignment {
     next: usize,
     /// Where the answer last followed the text for certain.
     anchor: usize,
@@ -37,7 +37,7 @@ struct Place {
     recent: [Token; MEMORY],
 }
 
-impl Place {
+impl Alignment {
     /// The start of an answer is as good as a short match with the start of the text.
     const START: Self = Self { next: 0, anchor: 0, run: ANCHORING_RUN, recent: [NOTHING; MEMORY] };
 }
@@ -46,12 +46,12 @@ struct PredictedOutput {
     tokens: Vec<Token>,
     /// The places after each token and after each three tokens, in order.
     places: FxHashMap<[Token; 3], Vec<u32>>,
-    place: Place,
+    place: Alignment,
 }
 
 impl Proposer for PredictedOutput {
     fn reset(&mut self, _: &[Token], _: &[Token]) {
-        self.place = Place::START;
+        self.place = Alignment::START;
     }
 
     fn push(&mut self, token: Token) {
@@ -67,9 +67,9 @@ impl Proposer for PredictedOutput {
     }
 }
 
-impl Cursor for (&PredictedOutput, Place) {
+impl Cursor for (&PredictedOutput, Alignment) {
     fn propose(&self) -> Option<Proposal> {
-        let (output, Place { next, run, .. }) = *self;
+        let (output, Alignment { next, run, .. }) = *self;
         let evidence = [match_strength(run.into()), f64::from(run == 0), 0.0, 0.0];
         Some(Proposal { token: *output.tokens.get(next)?, evidence })
     }
@@ -89,10 +89,10 @@ impl PredictedOutput {
                 places.entry([token, tokens[index - 1], tokens[index - 2]]).or_default().push(next);
             }
         }
-        Self { tokens, places, place: Place::START }
+        Self { tokens, places, place: Alignment::START }
     }
 
-    fn advance(&self, mut place: Place, token: Token) -> Place {
+    fn advance(&self, mut place: Alignment, token: Token) -> Alignment {
         place.recent.rotate_right(1);
         place.recent[0] = token;
         let is_expected = self.tokens.get(place.next) == Some(&token);
@@ -110,7 +110,7 @@ impl PredictedOutput {
 
     /// The place that best explains the recent tokens: each matching token outweighs a distance
     /// eight times as great, and going back counts as farther than going on.
-    fn search(&self, place: &Place) -> Option<(usize, u32)> {
+    fn search(&self, place: &Alignment) -> Option<(usize, u32)> {
         let [latest, second, third, ..] = place.recent;
         let lists = [[latest, NOTHING, NOTHING], [latest, second, third]].map(|key| self.places.get(&key));
         let nearby = lists.into_iter().flatten().flat_map(|list| {

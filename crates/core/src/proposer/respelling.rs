@@ -132,7 +132,8 @@ impl Proposer for Respelling {
     }
 
     fn cursor(&self) -> Box<dyn Cursor + '_> {
-        let mut place = Place { vocabulary: &self.vocabulary, text: Vec::new(), at: 0, run: self.run, doubt: None };
+        let mut place =
+            RespellingCursor { vocabulary: &self.vocabulary, text: Vec::new(), at: 0, run: self.run, doubt: None };
         let letters = self.source.letters[self.next..].iter().take(LOOKAHEAD).take_while(|&&it| it != SEPARATOR);
         let started = self.answer.gap(self.answer.letters.len());
         if self.run > 0 && (self.spelling.differs || (self.run >= CREDIBLE_RUN && !started.is_empty())) {
@@ -156,7 +157,7 @@ impl Proposer for Respelling {
     }
 }
 
-struct Place<'a> {
+struct RespellingCursor<'a> {
     vocabulary: &'a Vocabulary,
     /// What the answer will be, and how much of that has been drafted.
     text: Vec<u8>,
@@ -166,7 +167,7 @@ struct Place<'a> {
     doubt: Option<usize>,
 }
 
-impl Cursor for Place<'_> {
+impl Cursor for RespellingCursor<'_> {
     fn propose(&self) -> Option<Proposal> {
         let token = self.vocabulary.first_token(self.text.get(self.at..).filter(|rest| !rest.is_empty())?)?;
         let covered = self.at..self.at + self.vocabulary.text(token).len();

@@ -34,7 +34,7 @@ const INSTALMENT: f64 = 2.0;
 
 /// The model's part in a round.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Turn {
+pub enum Role {
     Draft,
     /// It evaluates this share of its backlog, and drafts nothing.
     CatchUp {
@@ -78,18 +78,18 @@ impl Budget {
 
     /// The model's part in a round in which it would gain `gain` but for a backlog that costs `cost`. It catches
     /// up once that costs no more than staying behind has, and will in the `rounds` that are expected to follow.
-    pub fn turn(&mut self, pace: &mut Pace, gain: f64, cost: f64, rounds: Option<f64>) -> Turn {
+    pub fn role(&mut self, pace: &mut Pace, gain: f64, cost: f64, rounds: Option<f64>) -> Role {
         pace.observe_model_gain(gain);
         let usual_gain = gain.min(MOST_USUAL_GAIN);
         self.forgone += usual_gain;
         let ahead = rounds.zip(pace.model_gain).map_or(TRUSTED_ROUNDS * usual_gain, |(rounds, usual)| rounds * usual);
         if gain <= 0.0 || self.forgone + ahead < cost {
-            if gain < SLIGHT_GAIN { Turn::Useless } else { Turn::StayBehind }
+            if gain < SLIGHT_GAIN { Role::Useless } else { Role::StayBehind }
         } else if cost > 2.0 * INSTALMENT {
-            Turn::CatchUp { share: INSTALMENT / cost }
+            Role::CatchUp { share: INSTALMENT / cost }
         } else {
             *self = Self::default();
-            Turn::Draft
+            Role::Draft
         }
     }
 

@@ -29,10 +29,12 @@ pub fn start(wishes: Vec<(SequenceId, Wish)>, sequences: &mut Sequences, models:
     let mut jobs: BTreeMap<ModelId, Job> = BTreeMap::new();
     for (id, wish) in wishes {
         let Some(Scheduled { sequence, .. }) = sequences.get_mut(&id) else { continue };
-        let Some(drafter) = sequence.drafter.as_mut().filter(|it| !models.is_busy(it.seat.model)) else { continue };
-        let fits = match jobs.get(&drafter.seat.model) {
+        let Some(drafter) = sequence.drafter.as_mut().filter(|it| !models.is_busy(it.model_slot.model)) else {
+            continue;
+        };
+        let fits = match jobs.get(&drafter.model_slot.model) {
             Some(Job::Evaluate(others)) => {
-                !drafter.must_shift() && others.iter().all(|it| it.slot != drafter.seat.slot)
+                !drafter.must_shift() && others.iter().all(|it| it.slot != drafter.model_slot.slot)
             }
             other => other.is_none(),
         };
@@ -44,9 +46,9 @@ pub fn start(wishes: Vec<(SequenceId, Wish)>, sequences: &mut Sequences, models:
             Wish::Instalment(share) => drafter.pay_instalment(share),
             Wish::Probe => drafter.probe(sequence.recent.len()),
         };
-        match (jobs.get_mut(&drafter.seat.model), job) {
+        match (jobs.get_mut(&drafter.model_slot.model), job) {
             (Some(Job::Evaluate(others)), Job::Evaluate(own)) => others.extend(own),
-            (_, job) => drop(jobs.insert(drafter.seat.model, job)),
+            (_, job) => drop(jobs.insert(drafter.model_slot.model, job)),
         }
     }
     jobs.into_iter().collect()
@@ -55,18 +57,19 @@ pub fn start(wishes: Vec<(SequenceId, Wish)>, sequences: &mut Sequences, models:
 /// Lets idle models with compute of their own run ahead while the target verifies.
 pub fn work_ahead(sequences: &mut Sequences, models: &Models) -> Vec<(ModelId, Job)> {
     let wish = |sequence: &Sequence| {
-        let drafter = sequence.drafter.as_ref().filter(|it| it.traits.own_compute && !models.is_busy(it.seat.model))?;
+        let drafter =
+            sequence.drafter.as_ref().filter(|it| it.traits.own_compute && !models.is_busy(it.model_slot.model))?;
         let answer = &sequence.answer;
         if !answer.is_active || answer.is_held || answer.is_repeatable || answer.has_failed {
             return None;
         }
-        let line = sequence.line(
+        let chain = sequence.chain(
             &models.target,
             sequence.unjudged.len() + 1 + sequence.config.max_tokens,
             0,
             sequence.config.min_confidence,
         );
-        let is_worth_it = line.is_open && reaches_of(&line, 0).take(line.known).all(|reach| reach >= WORTH_GOING_ON);
+        let is_worth_it = chain.is_open && reaches_of(&chain, 0).take(chain.known).all(|reach| reach >= WORTH_GOING_ON);
         // A round waits for a step but not for a catch-up, so only the former has to be short.
         let is_far_behind = drafter.backlog() > sequence.config.max_tokens + 2;
         let costs = models.costs(sequence.table.as_deref(), sequence.model(), 1, false);

@@ -1,9 +1,9 @@
-//! Weighs the lines of sequences that share a batch. They all get drafts of one length, so they count as one line
+//! Weighs the chains of sequences that share a batch. They all get drafts of one length, so they count as one chain
 //! with their mean chances. A single sequence is the simplest case.
 
 use super::value::{Prices, Room};
 use crate::estimate::{Acceptance, Costs, LONGEST_CHOICE, Pace};
-use crate::sequence::Line;
+use crate::sequence::Chain;
 use crate::{Token, reaches};
 
 /// The most hints that one step of the model checks for a sequence, and for all together.
@@ -15,18 +15,18 @@ pub struct Plan<'a> {
     pub prices: Prices,
     room: Room,
     probabilities: Vec<f64>,
-    /// How far the model has looked at all of the lines that it can go on with.
+    /// How far the model has looked at all of the chains that it can go on with.
     known: usize,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(lines: &[&Line], known: usize, room: Room, costs: Costs<'a>, pace: &Pace) -> Self {
+    pub fn new(chains: &[&Chain], known: usize, room: Room, costs: Costs<'a>, pace: &Pace) -> Self {
         let mut sums: Vec<f64> = Vec::new();
-        for line in lines {
-            sums.resize(sums.len().max(line.candidates.len().min(room.longest)), 0.0);
-            sums.iter_mut().zip(reaches_of(line, 0)).for_each(|(sum, reach)| *sum += reach);
+        for chain in chains {
+            sums.resize(sums.len().max(chain.candidates.len().min(room.longest)), 0.0);
+            sums.iter_mut().zip(reaches_of(chain, 0)).for_each(|(sum, reach)| *sum += reach);
         }
-        let before = std::iter::once(lines.len() as f64).chain(sums.iter().copied());
+        let before = std::iter::once(chains.len() as f64).chain(sums.iter().copied());
         let probabilities: Vec<f64> = sums.iter().zip(before).map(|(sum, before)| sum / before.max(1e-300)).collect();
         let known = known.min(probabilities.len());
         Self { prices: Prices::new(&costs, pace, room, &probabilities, known), costs, room, probabilities, known }
@@ -76,14 +76,14 @@ impl<'a> Plan<'a> {
     }
 
     /// The hints that the next step should check in the same batch: each that holds saves a step.
-    pub fn hints_to_check(&self, line: &Line, backlog: usize) -> Vec<Token> {
+    pub fn hints_to_check(&self, chain: &Chain, backlog: usize) -> Vec<Token> {
         if !self.costs.can_check_hints() {
             return Vec::new();
         }
-        let (tail, size) = (&line.candidates[line.known..], backlog.max(1));
+        let (tail, size) = (&chain.candidates[chain.known..], backlog.max(1));
         let most = MOST_CHECKED_HINTS.min(MOST_OUTPUTS / self.costs.width).min(tail.len().saturating_sub(1));
         let (mut saved, mut best) = (0.0, (-self.costs.step(size), 0));
-        for (reach, count) in reaches_of(line, line.known).zip(1..=most) {
+        for (reach, count) in reaches_of(chain, chain.known).zip(1..=most) {
             saved += reach * self.costs.step(1);
             let value = saved - self.costs.step(size + count);
             if value > best.0 {
@@ -99,10 +99,10 @@ impl<'a> Plan<'a> {
         (1..=LONGEST_CHOICE).take_while(|added| self.costs.pass(length + 1 + added) <= most).count()
     }
 
-    /// How many tokens of one line beyond the common `length` pay for a batch of their own.
-    pub fn extension(&self, line: &Line, length: usize) -> usize {
+    /// How many tokens of one chain beyond the common `length` pay for a batch of their own.
+    pub fn extension(&self, chain: &Chain, length: usize) -> usize {
         let (mut gain, mut best) = (0.0, (0.0, 0));
-        for (reach, count) in reaches_of(line, 0).skip(length).zip(1..) {
+        for (reach, count) in reaches_of(chain, 0).skip(length).zip(1..) {
             gain += reach / self.costs.width as f64;
             let value = gain - self.prices.rate * self.costs.lone_pass(count);
             if value > best.0 {
@@ -114,6 +114,6 @@ impl<'a> Plan<'a> {
 }
 
 /// The chance that each candidate from `start` on is accepted, if those before `start` are.
-pub fn reaches_of(line: &Line, start: usize) -> impl Iterator<Item = f64> {
-    reaches(line.candidates[start..].iter().map(|candidate| candidate.probability))
+pub fn reaches_of(chain: &Chain, start: usize) -> impl Iterator<Item = f64> {
+    reaches(chain.candidates[start..].iter().map(|candidate| candidate.probability))
 }

@@ -12,8 +12,8 @@ const BRANCHING_STEPS: usize = 2;
 /// Model steps that are looked ahead in all: enough to see past a dear batch size to a cheap one.
 const HORIZON: usize = 8;
 
-/// The share of a line's best rate that later rounds are trusted to match.
-const LINE_RATE_SHARE: f64 = 0.92;
+/// The share of a chain's best rate that later rounds are trusted to match.
+const CHAIN_RATE_SHARE: f64 = 0.92;
 /// A table of costs is never corrected, so what a draft adds to a pass is taken to be this share dearer, and more for
 /// each pass that an answer has fallen behind plain decoding. On `bench/recordings.jsonl` under `cpu-steep`, the worst
 /// answer runs at 0.92× without these and at 0.98× with them.
@@ -53,30 +53,30 @@ pub struct Prices {
 
 /// A draft as it grows.
 #[derive(Clone, Copy)]
-struct Line {
+struct Prefix {
     length: usize,
     /// The chance that all of it is accepted.
     reach: f64,
     /// The expected number of accepted tokens.
     gain: f64,
-    /// The value of its best prefix, and that prefix's length.
+    /// The value of its best start, and that start's length.
     best: (f64, usize),
 }
 
 impl Prices {
-    /// The prices of the drafts that there is room for, with a line of these probabilities on offer, of which the
+    /// The prices of the drafts that there is room for, with a chain of these probabilities on offer, of which the
     /// model has looked at the first `drafted`.
     ///
-    /// Time is priced at the going rate, or at the best rate that this line offers if that is higher: easy
+    /// Time is priced at the going rate, or at the best rate that this chain offers if that is higher: easy
     /// tokens that are left out of one draft are not lost, but come as fast in the next.
-    pub fn new(costs: &Costs, pace: &Pace, room: Room, line: &[f64], drafted: usize) -> Self {
+    pub fn new(costs: &Costs, pace: &Pace, room: Room, chain: &[f64], drafted: usize) -> Self {
         let step = costs.step(1) * (1.0 - pace.double_steps) + costs.step(2) * pace.double_steps;
         let (mut tokens, mut rate) = (1.0, pace.rate());
-        for (reach, size) in reaches(line.iter().copied()).zip(2..=room.longest + 1) {
+        for (reach, size) in reaches(chain.iter().copied()).zip(2..=room.longest + 1) {
             tokens += reach;
             let steps = drafted.min(size - 1).min(costs.paid_steps());
             let time = costs.pass(size) + costs.rollback(size - 1) * (1.0 - reach) + step * steps as f64;
-            rate = rate.max(LINE_RATE_SHARE * tokens / time);
+            rate = rate.max(CHAIN_RATE_SHARE * tokens / time);
         }
         let (sizes, verification) = passes(costs, pace, room, rate).into_iter().unzip();
         Self {
@@ -122,8 +122,8 @@ impl Prices {
             on_hints: hinted.iter().take(HORIZON).map(|&hint| Outlook::new(acceptance, Some(hint))).collect(),
             off_hints: Outlook::new(acceptance, unknown_hint),
         };
-        let line = self.extend(self.empty(), known.iter().copied());
-        search.value(line, 0, true) - search.value_of_stopping(line, 0, true)
+        let prefix = self.extend(self.empty(), known.iter().copied());
+        search.value(prefix, 0, true) - search.value_of_stopping(prefix, 0, true)
     }
 
     /// What it adds to have a model with this much trust check the hints at these places of a draft, in one
@@ -135,25 +135,25 @@ impl Prices {
         trust * (self.verification[hinted.end] - self.verification[hinted.start]) - steps * self.step
     }
 
-    fn empty(&self) -> Line {
-        Line { length: 0, reach: 1.0, gain: 0.0, best: (-self.verification[0], 0) }
+    fn empty(&self) -> Prefix {
+        Prefix { length: 0, reach: 1.0, gain: 0.0, best: (-self.verification[0], 0) }
     }
 
-    fn has_room(&self, line: &Line) -> bool {
-        line.length + 1 < self.verification.len()
+    fn has_room(&self, prefix: &Prefix) -> bool {
+        prefix.length + 1 < self.verification.len()
     }
 
-    fn extend(&self, mut line: Line, probabilities: impl IntoIterator<Item = f64>) -> Line {
-        for (probability, price) in probabilities.into_iter().zip(&self.verification[line.length + 1..]) {
-            line.length += 1;
-            line.reach *= probability;
-            line.gain += line.reach;
-            let value = line.gain - price - self.rollback[line.length] * (1.0 - line.reach);
-            if value > line.best.0 {
-                line.best = (value, line.length);
+    fn extend(&self, mut prefix: Prefix, probabilities: impl IntoIterator<Item = f64>) -> Prefix {
+        for (probability, price) in probabilities.into_iter().zip(&self.verification[prefix.length + 1..]) {
+            prefix.length += 1;
+            prefix.reach *= probability;
+            prefix.gain += prefix.reach;
+            let value = prefix.gain - price - self.rollback[prefix.length] * (1.0 - prefix.reach);
+            if value > prefix.best.0 {
+                prefix.best = (value, prefix.length);
             }
         }
-        line
+        prefix
     }
 }
 
@@ -205,27 +205,27 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn value(&self, line: Line, steps: usize, on_hints: bool) -> f64 {
-        let stopping = self.value_of_stopping(line, steps, on_hints);
-        if steps == HORIZON || !self.prices.has_room(&line) {
+    fn value(&self, prefix: Prefix, steps: usize, on_hints: bool) -> f64 {
+        let stopping = self.value_of_stopping(prefix, steps, on_hints);
+        if steps == HORIZON || !self.prices.has_room(&prefix) {
             return stopping;
         }
         let outlook = self.on_hints.get(steps).filter(|_| on_hints).unwrap_or(&self.off_hints);
-        let after = |probability, on_hints| self.value(self.prices.extend(line, [probability]), steps + 1, on_hints);
+        let after = |probability, on_hints| self.value(self.prices.extend(prefix, [probability]), steps + 1, on_hints);
         let going_on = if steps < self.prices.branching_steps {
             outlook.prospects.iter().map(|it| it.frequency * after(it.probability, on_hints && it.keeps_hint)).sum()
         } else {
             after(outlook.average, false)
         };
-        stopping.max(going_on - if line.length < self.prices.paid_steps { self.prices.step } else { 0.0 })
+        stopping.max(going_on - if prefix.length < self.prices.paid_steps { self.prices.step } else { 0.0 })
     }
 
     /// The value if the rest of the draft is left to the hints.
-    fn value_of_stopping(&self, line: Line, steps: usize, on_hints: bool) -> f64 {
-        let line = match self.hinted.get(steps..).filter(|_| on_hints) {
-            Some(hinted) => self.prices.extend(line, hinted.iter().copied()),
-            None => self.prices.extend(line, self.unknown_hint.into_iter().cycle().take(3)),
+    fn value_of_stopping(&self, prefix: Prefix, steps: usize, on_hints: bool) -> f64 {
+        let prefix = match self.hinted.get(steps..).filter(|_| on_hints) {
+            Some(hinted) => self.prices.extend(prefix, hinted.iter().copied()),
+            None => self.prices.extend(prefix, self.unknown_hint.into_iter().cycle().take(3)),
         };
-        line.best.0
+        prefix.best.0
     }
 }

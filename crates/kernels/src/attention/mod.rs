@@ -12,7 +12,7 @@ use std::ops::Range;
 pub use softmax::{Scoring, Softmax};
 use task::Task;
 
-use crate::prefetch::Work;
+use crate::prefetch::Workload;
 use crate::{Format, Member, Operation, Shared, Tensor};
 
 /// The most queries of a task. Their scores for all cells are kept at once.
@@ -61,8 +61,8 @@ impl Operation for Attention<'_> {
         };
 
         let row_bytes = self.keys.format.row_bytes(self.keys.shape[0]).unwrap_or_default();
-        let turn =
-            member.take_turn(Work { weights: None, tokens, bytes: self.keys.row_count() * row_bytes, row_bytes });
+        let attempt =
+            member.attempt(Workload { weights: None, tokens, bytes: self.keys.row_count() * row_bytes, row_bytes });
         let scratch = &mut *member.scratch();
         for task in member.tasks(streams * group_parts * query_parts) {
             member.instructions().run(Task {
@@ -70,7 +70,7 @@ impl Operation for Attention<'_> {
                 stream: task / query_parts / group_parts,
                 groups: part(groups, group_parts, task / query_parts % group_parts),
                 queries: part(queries, query_parts, task % query_parts),
-                hint: turn.hint,
+                hint: attempt.hint,
                 scratch,
                 output,
             });

@@ -8,7 +8,7 @@ mod contest;
 mod tuner;
 
 pub use tuner::Tuner;
-pub(crate) use tuner::{Turn, Work};
+pub(crate) use tuner::{Attempt, Workload};
 
 use crate::memory::LINE;
 

@@ -19,7 +19,7 @@ const LEAST_TIMED_BYTES: usize = 64 << 10;
 
 /// An operation, as far as its time depends on it.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Work {
+pub(crate) struct Workload {
     /// The format of a product's weights, or `None` for attention.
     pub weights: Option<Format>,
     pub tokens: usize,
@@ -28,7 +28,7 @@ pub(crate) struct Work {
     pub row_bytes: usize,
 }
 
-impl Work {
+impl Workload {
     fn kind(&self) -> usize {
         let format = Format::WEIGHTS.iter().position(|&it| Some(it) == self.weights).map_or(0, |index| index + 1);
         let batch = BATCHES.partition_point(|&most| most < self.tokens);
@@ -45,7 +45,7 @@ pub struct Tuner {
 struct Kind {
     /// The contest's next hint, which all threads read without a lock.
     hint: AtomicU8,
-    contest: Mutex<Contest<Work>>,
+    contest: Mutex<Contest<Workload>>,
 }
 
 impl Default for Tuner {
@@ -65,22 +65,22 @@ impl Tuner {
         Self { is_fixed: true, ..Self::starting_with(hint) }
     }
 
-    pub(crate) fn take_turn(&self, work: Work, has_stopwatch: bool) -> Turn<'_> {
+    pub(crate) fn attempt(&self, work: Workload, has_stopwatch: bool) -> Attempt<'_> {
         let kind = &self.kinds[work.kind()];
         let start = (has_stopwatch && !self.is_fixed && work.bytes >= LEAST_TIMED_BYTES).then(Instant::now);
-        Turn { hint: Hint::ALL[usize::from(kind.hint.load(Ordering::Relaxed))], kind, work, start }
+        Attempt { hint: Hint::ALL[usize::from(kind.hint.load(Ordering::Relaxed))], kind, work, start }
     }
 }
 
 /// One thread's part in one operation. Dropping it reports the time.
-pub(crate) struct Turn<'a> {
+pub(crate) struct Attempt<'a> {
     pub hint: Hint,
     kind: &'a Kind,
-    work: Work,
+    work: Workload,
     start: Option<Instant>,
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         let Some(time) = self.start.map(|start| start.elapsed()) else { return };
         // Another context is reporting, and one time more or less does not matter.

@@ -17,7 +17,7 @@ use quantized::QuantizedPanel;
 
 use crate::format::{Float, Quantized, TILE, Visitor};
 use crate::memory::Buffer;
-use crate::prefetch::{Hint, Prefetcher, Work};
+use crate::prefetch::{Hint, Prefetcher, Workload};
 use crate::{Format, Member, Operation, Shared, Tensor};
 
 /// The rows of a panel.
@@ -86,13 +86,13 @@ impl<'a> Product<'a> {
         };
 
         let tokens = self.inputs.shape[if matches!(self.routing, Routing::Experts(_)) { 2 } else { 1 }];
-        let turn = member.take_turn(Work {
+        let attempt = member.attempt(Workload {
             weights: Some(format),
             tokens,
             bytes: batches.len() * rows * row_bytes,
             row_bytes,
         });
-        let hint = turn.hint;
+        let hint = attempt.hint;
         let mut tasks = member.tasks(batches.len() * panels).map(locate).peekable();
         while let Some((bytes, results, uses)) = tasks.next() {
             let Some(bytes) = bytes else {

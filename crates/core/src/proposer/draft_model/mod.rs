@@ -57,14 +57,14 @@ pub(crate) struct Running {
 
 /// Which model a sequence drafts with, and in which of its caches.
 #[derive(Clone, Copy)]
-pub(crate) struct Seat {
+pub(crate) struct ModelSlot {
     pub model: ModelId,
     pub sequence: SequenceId,
     pub slot: usize,
 }
 
 pub(crate) struct Drafter {
-    pub seat: Seat,
+    pub model_slot: ModelSlot,
     pub traits: ModelTraits,
     pub path: VecDeque<Step>,
     /// Whether the model had no token for the position after the path.
@@ -82,11 +82,11 @@ pub(crate) struct Drafter {
 }
 
 impl Drafter {
-    pub fn new(seat: Seat, traits: ModelTraits, config: &Config, state: &[Token]) -> Self {
+    pub fn new(model_slot: ModelSlot, traits: ModelTraits, config: &Config, state: &[Token]) -> Self {
         let mut window = Window::default();
         window.reset(&[], state);
         Self {
-            seat,
+            model_slot,
             traits,
             path: VecDeque::new(),
             is_at_dead_end: false,
@@ -201,7 +201,7 @@ impl Drafter {
         let excess = self.excess();
         if excess > 0 {
             self.running = Some(Running { purpose: Purpose::Shift, is_double: false, is_stale: false });
-            return Job::Shift { sequence: self.seat.sequence, tokens: self.window.tokens().to_vec(), excess };
+            return Job::Shift { sequence: self.model_slot.sequence, tokens: self.window.tokens().to_vec(), excess };
         }
         let length = self.window.tokens().len();
         let end = (length - self.backlog() + count).min(length - 1);
@@ -258,7 +258,8 @@ impl Drafter {
     fn evaluate(&mut self, mut job: Evaluation, purpose: Purpose) -> Job {
         self.running = Some(Running { purpose, is_double: self.backlog() > 1, is_stale: false });
         self.owes_erasure = false;
-        (job.sequence, job.slot, job.is_shared) = (Some(self.seat.sequence), self.seat.slot, self.is_shared);
+        (job.sequence, job.slot, job.is_shared) =
+            (Some(self.model_slot.sequence), self.model_slot.slot, self.is_shared);
         (job.erased, job.settled) = (self.window.hand_over(&job.tokens), self.answer.len().min(job.answer.len()));
         Job::Evaluate(vec![job])
     }

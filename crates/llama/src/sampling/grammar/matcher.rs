@@ -37,7 +37,7 @@ pub struct Position {
 
 /// Where a text stands, within one matcher.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct Progress {
     set: usize,
     partial: Partial,
 }
@@ -61,10 +61,10 @@ impl<'a> Matcher<'a> {
             Self::resume(rules, &Position { frames: Vec::new(), stacks: Vec::new(), partial: (0, 0) });
         let seeds = rules.rules[rules.root].1.iter().map(|&start| matcher.stack(start, 0, FINISHED)).collect();
         let set = matcher.expand(seeds)?;
-        Ok(matcher.save(Place { set, partial: (0, 0) }))
+        Ok(matcher.save(Progress { set, partial: (0, 0) }))
     }
 
-    pub fn resume(rules: &'a Rules, position: &Position) -> (Self, Place) {
+    pub fn resume(rules: &'a Rules, position: &Position) -> (Self, Progress) {
         let mut matcher = Self {
             rules,
             frames: position.frames.clone(),
@@ -76,11 +76,11 @@ impl<'a> Matcher<'a> {
             steps: 0,
         };
         let set = matcher.set(position.stacks.clone());
-        (matcher, Place { set, partial: position.partial })
+        (matcher, Progress { set, partial: position.partial })
     }
 
     /// Keeps only the frames that the place needs. A frame's number is above that of the one below it.
-    pub fn save(&self, Place { set, partial }: Place) -> Position {
+    pub fn save(&self, Progress { set, partial }: Progress) -> Position {
         let mut is_needed = vec![false; self.frames.len()];
         for &(mut stack) in self.sets[set].iter() {
             while stack != FINISHED && !std::mem::replace(&mut is_needed[stack], true) {
@@ -95,7 +95,7 @@ impl<'a> Matcher<'a> {
     }
 
     /// The place after a token, if the grammar allows that.
-    pub fn after(&mut self, place: Place, token: Token, piece: Piece) -> Result<Option<Place>> {
+    pub fn after(&mut self, place: Progress, token: Token, piece: Piece) -> Result<Option<Progress>> {
         if piece.is_end {
             return Ok((self.sets[place.set].last() == Some(&FINISHED) && place.partial.1 == 0).then_some(place));
         }
@@ -119,14 +119,18 @@ impl<'a> Matcher<'a> {
         )?;
         Ok(match by_text {
             _ if self.sets[set].is_empty() => by_text,
-            Some(Place { set: other, partial: (_, 0) }) => {
-                Some(Place { set: self.union(set, other)?, partial: (0, 0) })
+            Some(Progress { set: other, partial: (_, 0) }) => {
+                Some(Progress { set: self.union(set, other)?, partial: (0, 0) })
             }
-            _ => Some(Place { set, partial: (0, 0) }),
+            _ => Some(Progress { set, partial: (0, 0) }),
         })
     }
 
-    fn read(&mut self, Place { mut set, partial: (mut bits, mut left) }: Place, text: &[u8]) -> Result<Option<Place>> {
+    fn read(
+        &mut self,
+        Progress { mut set, partial: (mut bits, mut left) }: Progress,
+        text: &[u8],
+    ) -> Result<Option<Progress>> {
         for &byte in text {
             (bits, left) = match (left, byte.leading_ones()) {
                 (0, 0) => (byte.into(), 0),
@@ -142,14 +146,14 @@ impl<'a> Matcher<'a> {
             }
         }
         if left == 0 {
-            return Ok(Some(Place { set, partial: (0, 0) }));
+            return Ok(Some(Progress { set, partial: (0, 0) }));
         }
         // A character that a shorter form could hold is not written in a longer one.
         let (low, high) =
             ((bits << (6 * left)).max([0, 0, 0x800, 0x1_0000][left as usize]), ((bits + 1) << (6 * left)) - 1);
         self.spend(self.sets[set].len())?;
         let can_go_on = self.sets[set].iter().any(|&stack| has_any(self.top(stack), low, high));
-        Ok(can_go_on.then_some(Place { set, partial: (bits, left) }))
+        Ok(can_go_on.then_some(Progress { set, partial: (bits, left) }))
     }
 
     /// Moves past the top of each stack that `fits`, and drops the others. `key` stands for `fits`.

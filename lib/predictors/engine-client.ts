@@ -1,4 +1,5 @@
-// A predictor's place in the engine of one target. A predictor that moves to another target gets a new one.
+// A predictor's link to the Rust engine of one target's context. It sends the engine the sequence's tokens, and gets its
+// drafts. A predictor that moves to another target gets a new one.
 
 import {setImmediate} from "node:timers/promises";
 import type {
@@ -64,7 +65,7 @@ class State {
   ) {}
 }
 
-export class Drafter {
+export class EngineClient {
   readonly engine: NativeEngine;
   readonly sequence: NativeSequence;
   readonly answer: Answer;
@@ -145,7 +146,7 @@ export class Drafter {
   /** @param onHostLoop Called if the host's own loop has this very predictor, once the model is there. */
   async reset(tokens: Uint32Array, options: SequenceEvaluateOptions, onHostLoop: () => void): Promise<void> {
     const [{target, loop, sequence}, link, {model, predictor}] = [this, this.#link, this.parts];
-    if (link) link.drafter = this;
+    if (link) link.client = this;
     if (!link?.generation || link.generation !== this.answer.generation) this.#endAnswer();
     this.answer.reset(link?.generation);
     const onHost = loop === "host" ? target : undefined;
@@ -246,7 +247,7 @@ export class Drafter {
   close(): void {
     this.#state.version = {};
     this.#endAnswer();
-    if (this.#link?.drafter === this) this.#link.drafter = undefined;
+    if (this.#link?.client === this) this.#link.client = undefined;
     this.sequence.close();
     this.parts.model?.detach();
   }
