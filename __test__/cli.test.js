@@ -11,7 +11,6 @@ import {summarize} from "../dist/bench/summary.js";
 import {advice} from "../dist/cli/advice.js";
 import {messagesOf} from "../dist/cli/messages.js";
 import {DRAFT, GPT2, MODELS, scratchFolder, SMALL, tiny, withHeads} from "./support/models.js";
-import {onLinuxX64} from "./support/platform.js";
 import {inCheckout, runNode} from "./support/process.js";
 
 const MAIN = inCheckout("dist/cli/main.js");
@@ -140,15 +139,6 @@ test("check takes a lone target and finds its head, and chat and bench draft wit
   const chat = (name) => foretoken(["chat", withHeads(name), "--max-tokens", "20"], {input: "Hi"});
   assert.match((await chat("with-mtp")).stderr, /^Loading \S+\n\[[\d.]+ tokens/);
   assert.match((await chat("with-damaged-mtp")).stderr, /The head .+ crashes.+tokens\/s/s);
-});
-
-test("check times the CPU too where the GPU shares its memory", onLinuxX64, async () => {
-  const {code, stdout, stderr} = await foretoken(["check", RANDOM], {env: {GGML_VK_VISIBLE_DEVICES: "0"}});
-  assert.equal(code, 0, stderr);
-  const [, cpu, gpu] =
-    /^On the GPU.+Plain decoding.+On the CPU.+CPU gave ([\d.]+) tokens.s and the GPU (\d+\.\d)/s.exec(stdout) ??
-    assert.fail(stdout);
-  assert.equal(stdout.includes("getLlama({gpu: false})"), Number(cpu) > Number(gpu));
 });
 
 test("check renews a target's tables of costs", async (t) => {

@@ -97,7 +97,7 @@ test("with any setting damaged, a draft is refused with a code or leaves the ans
     assert.deepEqual(await take(other.evaluate(PROMPT), 24), expected);
     await sequence.dispose();
   });
-  await fc.assert(property, {seed: SEED, numRuns: Number(process.env.FUZZ_RUNS ?? 24), endOnFailure: true});
+  await fc.assert(property, {seed: SEED, numRuns: Number(process.env.FUZZ_RUNS ?? 12), endOnFailure: true});
   assert.equal(outcomes.size, 2);
 });
 

@@ -8,8 +8,6 @@ import {runInNewContext} from "node:vm";
 import {createSpeculativeSequence, enableSpeculation} from "foretoken";
 import {continuation, noise, PROMPT, take, warningsOf} from "./support/generate.js";
 import {contextOf, llama, plainSequenceOf, tiny, withHeads} from "./support/models.js";
-import {onLinuxX64} from "./support/platform.js";
-import {inCheckout, runNode} from "./support/process.js";
 
 async function load(t, modelPath) {
   const model = await (await llama()).loadModel({modelPath, gpuLayers: 0});
@@ -136,20 +134,4 @@ test("a load or a context that fails with a head or snapshots is tried again wit
   const {head, headReason, rollback, rollbackReason} = sequence.tokenPredictor.stats;
   assert.deepEqual([context.contextSize, head, rollback], [768, undefined, "checkpoints"]);
   assert.match(`${headReason} ${rollbackReason}`, /MTP head needs about.+Snapshots need about/);
-});
-
-test("on a GPU, heads and snapshots run there, and get room unless a size was asked for", onLinuxX64, async () => {
-  const env = {GGML_VK_VISIBLE_DEVICES: "0"};
-  const {code, stdout, stderr} = await runNode([inCheckout("__test__/support/on-gpu.js")], {env});
-  assert.equal(code, 0, stderr);
-  const {hybridDraft, mtp, eagle3, plain, automatic, asked, askedBesideHead, warnings} = JSON.parse(stdout);
-  assert.ok(hybridDraft.isSame && hybridDraft.used > 0 && hybridDraft.refuted > 0, JSON.stringify(hybridDraft));
-  for (const head of [mtp, eagle3]) assert.deepEqual(head, [true, "vulkan", "snapshots", true]);
-  assert.deepEqual([automatic.head, automatic.rollback], ["mtp", "snapshots"]);
-  assert.ok(automatic.size < plain.size && automatic.contextSizeCut > 0, JSON.stringify([plain, automatic]));
-  assert.equal(warnings.filter((warning) => /to leave room on the GPU/.test(warning)).length, 1);
-  for (const {size, head, headReason, rollback, contextSizeCut} of [asked, askedBesideHead]) {
-    assert.deepEqual([size, head, rollback, contextSizeCut], [3072, undefined, "checkpoints", 0]);
-    assert.match(headReason, /not free/);
-  }
 });

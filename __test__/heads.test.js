@@ -62,15 +62,20 @@ for (const {kind, target, file, places, isEnabled} of [
 for (const {kind, target, file} of HEADS) {
   test(`draftModelPath takes a ${kind} head, which does nothing before the first token`, async (t) => {
     const answer = await continuation(await plainSequenceOf(t, withHeads(target)), PROMPT, 60);
-    const sequence = await createSpeculativeSequence(await contextOf(t, withHeads(target)), {
-      draftModelPath: withHeads(file),
-    });
-    const iterator = sequence.evaluate(PROMPT);
-    const first = (await iterator.next()).value;
-    assert.equal(sequence.tokenPredictor.stats.draftModelTokens, 0);
-    assert.deepEqual([first, ...(await take(iterator, 59))], answer);
-    const {head, backend, device, draftModelTokens} = sequence.tokenPredictor.stats;
-    assert.deepEqual([head, backend, device, draftModelTokens > 0], [kind, "host", "cpu", true]);
+    const sequences = [
+      await createSpeculativeSequence(await contextOf(t, withHeads(target)), {draftModelPath: withHeads(file)}),
+      await eagerSequence(await contextOf(t, withHeads(target)), file),
+    ];
+    for (const sequence of sequences) {
+      const iterator = sequence.evaluate(PROMPT);
+      const first = (await iterator.next()).value;
+      assert.equal(sequence.tokenPredictor.stats.draftModelTokens, 0);
+      assert.deepEqual([first, ...(await take(iterator, 59))], answer);
+      const {head, backend, device} = sequence.tokenPredictor.stats;
+      assert.deepEqual([head, backend, device], [kind, "host", "cpu"]);
+    }
+    // Whether the other finds it worth its time on so small a target depends on the clock.
+    assert.ok(sequences[1].tokenPredictor.stats.accepted > 10);
   });
 
   test(`a ${kind} head drafts for three chats at once`, async (t) => {

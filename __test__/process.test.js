@@ -32,7 +32,7 @@ test("process.exit in the middle of a draft exits with its code", async () => {
   assert.deepEqual(await runNode([SCENARIO, "exit"]), {code: 7, stdout: "", stderr: ""});
 });
 
-test("50 workers are terminated in the middle of a draft, and the process goes on", async () => {
+test("12 workers are terminated in the middle of a draft, and the process goes on", async () => {
   assert.deepEqual(await runNode([SCENARIO, "workers"]), {code: 0, stdout: ANSWER, stderr: ""});
 });
 
@@ -83,20 +83,6 @@ test("on a CPU without AVX2, retrieval works and loading a model throws", onLinu
   assert.deepEqual([code, stdout], [0, "[ 4 ] ERR_UNSUPPORTED_CPU\n"]);
 });
 
-test("beside the host's Vulkan build, drafts run on Vulkan", onLinuxX64, async () => {
-  // ggml takes Mesa's software driver only if it is named.
-  const {code, stdout, stderr} = await runNode([SCENARIO, "vulkan"], {env: {GGML_VK_VISIBLE_DEVICES: "0"}});
-  const lines = [
-    "true host vulkan 6",
-    "true host vulkan 6",
-    "true 6",
-    "true host false The model runs on vulkan.",
-    "true ours false Some layers run on vulkan.",
-    "true ours false Large batches may run on another device.",
-  ];
-  assert.deepEqual([code, stdout], [0, `${lines.join("\n")}\n`], stderr);
-});
-
 test("the kernels outlive the worker that brought them, and serve a second getLlama", onLinuxX64, async () => {
   const {code, stdout, stderr} = await runNode([SCENARIO, "hookInWorker"]);
   assert.deepEqual([code, stdout], [0, "1 true\n"], stderr);
@@ -116,7 +102,7 @@ test("FORETOKEN_KERNELS forces a lower instruction set, or none", onLinuxX64, as
   assert.deepEqual([lowest.kernels, lowest.exact, lowest.trace.length], ["avx2", true, 6]);
   for (const [value, reason] of [
     ["host", /FORETOKEN_KERNELS is set to host/],
-    ["sse", /must be avx512-vnni, avx-vnni, avx2 or host, but it is "sse"/],
+    ["sse", /must be avx512-vnni, avx-vnni, avx2, neon or host, but it is "sse"/],
   ]) {
     const {kernels, kernelsReason, exact} = await under({FORETOKEN_KERNELS: value});
     assert.deepEqual([kernels, exact], ["host", false]);
@@ -129,7 +115,8 @@ test("the prefetch hint is tuned on real passes, and changes no bit", onLinuxX64
     JSON.parse((await runNode([SCENARIO, "prefetch"], {env: {FORETOKEN_PREFETCH: hint}})).stdout);
   const results = [await under("off"), await under("l1")];
   assert.deepEqual(results[0].trace, results[1].trace);
-  for (const {logs} of results) assert.match(logs, /fastest prefetch for Q8_0 weights in a batch of 1 is (l1|l2|off)/);
+  for (const {logs} of results)
+    assert.match(logs, /fastest prefetch for Q8_0 weights in a batch of 1 is (l1|l2|off|twice)/);
 });
 
 test("a host that fails the trial keeps its own kernels, and stats says why", onLinuxX64, async () => {

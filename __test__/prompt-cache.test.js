@@ -6,7 +6,7 @@ import fc from "fast-check";
 import {enableSpeculation} from "foretoken";
 import {LlamaChatSession} from "node-llama-cpp";
 import {noise, SEED, take, trace} from "./support/generate.js";
-import {words} from "./support/heads.js";
+import {acceptanceOf, eagerPredictor, words} from "./support/heads.js";
 import {
   aroundBatches,
   contextOf,
@@ -26,8 +26,8 @@ async function serverOf(t, path, options = {}, contextOptions = {}) {
   const context = await contextOf(t, path, {sequences: 2, ...contextOptions});
   await enableSpeculation(context, {promptCache: true, ...options});
   /** Runs `use` on a new sequence. */
-  const request = async (use) => {
-    const sequence = context.getSequence();
+  const request = async (use, sequenceOptions) => {
+    const sequence = context.getSequence(sequenceOptions);
     const result = await use(sequence);
     const {stats} = sequence.tokenPredictor;
     await sequence.dispose();
@@ -89,12 +89,14 @@ test("a draft model and a head start from the same place", async (t) => {
     assert.deepEqual([counts[0] > 300, counts[1] < 100], [true, promptCache], `${counts}`);
   }
 
-  const {request} = await serverOf(t, withHeads("trunk"), {draftModelPath: withHeads("eagle3")});
-  const ask = (last) => request((sequence) => take(sequence.evaluate([...words(80), last]), 60));
+  const {context, request} = await serverOf(t, withHeads("trunk"), {draftModelPath: withHeads("eagle3")});
+  const ask = async (last) =>
+    request((sequence) => take(sequence.evaluate([...words(80), last]), 60), {
+      tokenPredictor: await eagerPredictor(context, "eagle3"),
+    });
   await ask(301);
   const {cached, stats} = await ask(302);
-  // How much a head drafts depends on the clock. It always starts with a try.
-  assert.ok(cached > 40 && stats.head === "eagle3" && stats.draftModelTokens > 0, JSON.stringify(stats));
+  assert.ok(cached > 40 && stats.head === "eagle3" && acceptanceOf(stats)[0] > 0.65, JSON.stringify(stats));
 });
 
 test("a state that was shifted, loaded from a file or made under another LoRA is not reused", async (t) => {

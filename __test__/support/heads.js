@@ -8,12 +8,15 @@ import {withHeads} from "./models.js";
 export const words = (length, salt = 0) =>
   Array.from({length}, (_, index) => 260 + (((index + 1) * (index + 7) * 31 + salt * 79) % 252));
 
-/** A sequence whose head drafts three tokens in each round, whatever that costs. Without a name, it is the built-in one. */
-export async function eagerSequence(context, name, options) {
+/** Its head drafts three tokens in each round, whatever that costs. Without a name, it is the built-in one. */
+export async function eagerPredictor(context, name) {
   const file = name ? await headFor(context.model, withHeads(name)) : builtInHead(context.model);
   const {value: head} = await sharedHead(context, file, {});
-  const tokenPredictor = new DraftSequenceTokenPredictor(head, {minTokens: 3, maxTokens: 3, minConfidence: 0});
-  return createSpeculativeSequence(context, {tokenPredictor, ...options});
+  return new DraftSequenceTokenPredictor(head, {minTokens: 3, maxTokens: 3, minConfidence: 0});
+}
+
+export async function eagerSequence(context, name, options) {
+  return createSpeculativeSequence(context, {tokenPredictor: await eagerPredictor(context, name), ...options});
 }
 
 /** For each place of a draft: how often its token was accepted, of the rounds in which all before it were. */

@@ -10,7 +10,7 @@ const warnings = [];
 setLogger((level, message) => level === "warn" && warnings.push(message));
 const llama = await getLlama({gpu: "vulkan", build: "never", maxThreads: 2, logLevel: "disabled"});
 const load = (modelPath) => llama.loadModel({modelPath, gpuLayers: "max"});
-const small = {contextSize: 256, flashAttention: false};
+const small = {contextSize: 256};
 const answer = (sequence, prompt = words(8)) => take(sequence.evaluate(prompt), 20).then(String);
 const result = {};
 

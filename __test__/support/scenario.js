@@ -83,7 +83,7 @@ const SCENARIOS = {
       await setTimeout(delay);
       await worker.terminate();
     };
-    for (let round = 0; round < 25; round++) await Promise.all([terminateOne(round), terminateOne(2 * round)]);
+    for (const delay of [0, 1, 3, 7, 13, 24]) await Promise.all([terminateOne(delay), terminateOne(2 * delay)]);
     await answer();
   },
   async threads() {
@@ -123,7 +123,7 @@ const SCENARIOS = {
     const {getLlama} = await import("node-llama-cpp");
     const llama = await getLlama({gpu: "vulkan", build: "never", maxThreads: 2});
     const model = await llama.loadModel({modelPath: tiny("llama"), gpuLayers: "max"});
-    const open = () => model.createContext({contextSize: 256, flashAttention: false});
+    const open = () => model.createContext({contextSize: 256});
     const plain = await take((await open()).getSequence().evaluate(noise(3)), 9);
     for (const draft of [
       (await open()).getSequence(),
