@@ -6,9 +6,12 @@ import {tiny} from "./support/models.js";
 import {onLinuxX64} from "./support/platform.js";
 import {inCheckout, runNode} from "./support/process.js";
 
-/** ggml takes that driver only if it is named. */
+/** ggml takes that driver only if it is named. `npm test` gives these only the time that its other tests leave. */
 const onMesa = (...program) =>
-  runNode([inCheckout("__test__/support/for-mesa.js"), ...program], {env: {GGML_VK_VISIBLE_DEVICES: "0"}});
+  runNode([inCheckout("__test__/support/for-mesa.js"), ...program], {
+    env: {GGML_VK_VISIBLE_DEVICES: "0"},
+    timeout: 1_200_000,
+  });
 
 test("beside the host's Vulkan build, drafts run on Vulkan", onLinuxX64, async () => {
   const {code, stdout, stderr} = await onMesa(inCheckout("__test__/support/scenario.js"), "vulkan");

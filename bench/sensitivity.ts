@@ -37,7 +37,7 @@ for (const [file, code] of sources) {
 const build = ["build", "--quiet", "--release", "--package=foretoken-replay"];
 execFileSync("cargo", build, {
   cwd: copy,
-  env: {...process.env, CARGO_TARGET_DIR: "target", CARGO_BUILD_TARGET: undefined},
+  env: {...process.env, CARGO_TARGET_DIR: "target", CARGO_BUILD_TARGET: undefined, RUSTFLAGS: "--allow=unused_parens"},
 });
 
 function figures(scaled: Record<string, string>): number[] {

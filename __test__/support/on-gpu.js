@@ -11,7 +11,7 @@ setLogger((level, message) => level === "warn" && warnings.push(message));
 const llama = await getLlama({gpu: "vulkan", build: "never", maxThreads: 2, logLevel: "disabled"});
 const load = (modelPath) => llama.loadModel({modelPath, gpuLayers: "max"});
 const small = {contextSize: 256};
-const answer = (sequence, prompt = words(8)) => take(sequence.evaluate(prompt), 20).then(String);
+const answer = (sequence, prompt = words(4)) => take(sequence.evaluate(prompt), 20).then(String);
 const result = {};
 
 // A hybrid draft model keeps its checkpoints on the device, and so does a target without snapshots.
@@ -28,7 +28,7 @@ const expected = await answer((await plain.createContext(small)).getSequence());
 await enableSpeculation(llama);
 const model = await load(withHeads("with-mtp"));
 for (const file of [undefined, "eagle3"]) {
-  const sequence = await eagerSequence(await model.createContext(small), file);
+  const sequence = await eagerSequence(await model.createContext({...small, batchSize: 5}), file);
   const isRight = (await answer(sequence)) === expected;
   const {head, device, rollback} = sequence.tokenPredictor.stats;
   result[head] = [isRight, device, rollback, acceptanceOf(sequence.tokenPredictor.stats)[0] > 0.5];

@@ -7,11 +7,15 @@ import {fileURLToPath} from "node:url";
 export const inCheckout = (path) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
 
 /** A process that does not end by itself is killed, and its `code` is then the signal. */
-export async function runProcess(command, parameters, {input = "", env = {}, cwd = inCheckout(""), onOutput} = {}) {
+export async function runProcess(
+  command,
+  parameters,
+  {input = "", env = {}, cwd = inCheckout(""), onOutput, timeout = 400_000} = {},
+) {
   const options = {
     cwd,
     env: {...process.env, NODE_TEST_CONTEXT: undefined, ...env},
-    timeout: 400_000,
+    timeout,
     killSignal: "SIGKILL",
   };
   const child = spawn(command, parameters, options);

@@ -1,4 +1,5 @@
 //! The file of a draft memory: texts in an SQLite database, which makes each change whole and lets processes take turns.
+//! When a memory opens, its texts come out of here. After that, each finished answer goes in, and pushes the oldest out.
 //!
 //! A [`Store`] connects anew for each change. Clearing cuts the file to nothing, which restarts the counter by which
 //! SQLite notices other processes' changes, so a connection that lasted could take its old pages for the new ones.

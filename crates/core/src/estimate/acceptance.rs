@@ -22,14 +22,8 @@ const CONFIDENCES: [f64; 3] = [0.28, 0.67, 0.97];
 pub const OUTCOMES: usize = 2 * CONFIDENCES.len();
 /// The weight of the latest guess in the frequencies of outcomes.
 const OUTCOME_RATE: f64 = 0.05;
-/// The most that is assumed of a hint that follows an unknown guess. These were chosen in replay.
-const UNKNOWN_HINT: f64 = 0.7;
-const UNKNOWN_HINT_FACTOR: f64 = 1.5;
-const FIRST_HINT_ACCURACY: f64 = 0.4;
-const HINT_ACCURACY_RATE: f64 = 0.02;
-/// How far a guess moves the trend, and the share of the trend that each real token takes away.
-const TREND_RATE: f64 = 0.15;
-const TREND_FADING: f64 = 0.03;
+/// The probability of a hint that is not known yet, because it follows a guess that is not.
+pub const UNKNOWN_HINT: f64 = 0.7;
 
 /// One thing that the model may say about a position that it has not seen yet.
 #[derive(Clone, Copy, Debug)]
@@ -54,11 +48,6 @@ pub struct Acceptance {
     /// How often each outcome follows a hint of each class, and last, no hint: with retrieval off, that
     /// takes in the easy positions too.
     outcomes: [[f64; OUTCOMES]; HINT_CLASSES.len() + 2],
-    /// How much likelier than usual each class of confidence is just now, as logarithms. Hard and easy
-    /// stretches of text are too short for the frequencies to follow.
-    trend: [f64; CONFIDENCES.len()],
-    /// How often any hint was right lately.
-    hint_accuracy: f64,
     pub(crate) trust: Trust,
 }
 
@@ -78,8 +67,6 @@ impl Default for Acceptance {
                 [0.003, 0.012, 0.005, 0.01, 0.07, 0.9],
                 [0.25, 0.28, 0.47, 0.0, 0.0, 0.0],
             ],
-            trend: [0.0; CONFIDENCES.len()],
-            hint_accuracy: FIRST_HINT_ACCURACY,
             trust: Trust::default(),
         }
     }
@@ -107,11 +94,6 @@ impl Acceptance {
         }
     }
 
-    /// The probability to assume for hints that are not known yet.
-    pub fn unknown_hint(&self) -> f64 {
-        (UNKNOWN_HINT_FACTOR * self.hint_accuracy).min(UNKNOWN_HINT)
-    }
-
     /// What asking the model may bring at a position whose best hint has this probability.
     pub fn prospects(&self, hint: Option<f64>) -> [Prospect; OUTCOMES] {
         let frequencies = self.frequencies(hint);
@@ -130,15 +112,12 @@ impl Acceptance {
 
     /// Learns from the real token at a position with these hints.
     pub fn observe_hints(&mut self, hints: &Hints, actual: Token) {
-        self.trend.iter_mut().for_each(|trend| *trend *= 1.0 - TREND_FADING);
         let alone = self.rate_alone(hints);
         for (hint, odds) in hints.iter().zip(&mut self.hinted) {
             if let Some(hint) = hint {
                 odds.observe(hint.evidence, hint.token == actual);
             }
         }
-        self.hint_accuracy +=
-            HINT_ACCURACY_RATE * (f64::from(alone.iter().any(|it| it.token == actual)) - self.hint_accuracy);
         for hint in &alone {
             if let Some(features) = features_among(hint, &alone) {
                 self.among_others.observe(features, hint.token == actual);
@@ -160,7 +139,8 @@ impl Acceptance {
         if agrees {
             self.agreed.observe(features, is_right);
         } else {
-            // A model that is always unsure is planned with as its class's typical member, so it is held to that.
+            // Plans count on a confidence of 0.28 for any guess below 0.5. So a guess of 0.01 is judged as one of 0.28.
+            // Otherwise a useless model that knows it would never lose our trust.
             let promised = self.guess_over_hint.probability([logit(guess.strength.max(CONFIDENCES[0])), features[1]]);
             self.trust.observe_own_guess(promised, is_right);
             if self.trust.against(strength) > 0.5 {
@@ -172,9 +152,6 @@ impl Acceptance {
         }
 
         let seen = usize::from(agrees) * CONFIDENCES.len() + Self::confidence_class(guess);
-        for (outcome, frequency) in self.frequencies(hinted).into_iter().enumerate() {
-            self.trend[outcome % CONFIDENCES.len()] += TREND_RATE * (f64::from(outcome == seen) - frequency);
-        }
         for (outcome, frequency) in self.outcomes[hint_class(hinted)].iter_mut().enumerate() {
             *frequency += OUTCOME_RATE * (f64::from(outcome == seen) - *frequency);
         }
@@ -200,10 +177,7 @@ impl Acceptance {
     }
 
     fn frequencies(&self, hint: Option<f64>) -> [f64; OUTCOMES] {
-        let (usual, factors) = (self.outcomes[hint_class(hint)], self.trend.map(f64::exp));
-        let weights: [f64; OUTCOMES] = std::array::from_fn(|outcome| usual[outcome] * factors[outcome % factors.len()]);
-        let total: f64 = weights.iter().sum();
-        weights.map(|weight| weight / total)
+        self.outcomes[hint_class(hint)]
     }
 
     /// The better token's probability, and whether that token is the hinted one.

@@ -12,8 +12,8 @@ pub const KIND: Kind = Kind {
     name: "candidates",
     create: |config, _| (config.retrieval == Retrieval::Longest).then(|| Box::<Candidates>::default() as _),
     accuracy: 0.2,
-    // Recordings have no refuted tokens, so these are estimates: about 19% for a fresh one.
-    prior: (-2.6, [2.0, 0.2, 0.8, 0.5, 0.4]),
+    // From `foretoken-replay fit`, on the prompts that docs/contributing.md names.
+    prior: (-2.89, [1.97, 0.19, 0.14, 0.49, 0.02]),
 };
 
 #[derive(Default)]

@@ -12,8 +12,8 @@ pub const KIND: Kind = Kind {
     name: "predictedOutput",
     create: |_, _| Some(Box::new(PredictedOutput::new(Vec::new()))),
     accuracy: 0.75,
-    // Recordings have no predicted output, so these are estimates.
-    prior: (-0.3, [0.9, -1.0, 0.0, 0.0, 0.6]),
+    // From `foretoken-replay fit`, on the prompts that docs/contributing.md names.
+    prior: (0.24, [1.1, -1.62, 0.0, 0.0, 0.69]),
 };
 
 /// The answer's last tokens that are compared when looking for the place.

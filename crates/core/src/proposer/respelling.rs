@@ -19,8 +19,8 @@ pub const KIND: Kind = Kind {
         Some(Box::new(Respelling::new(vocabulary, Vec::new(), Vec::new())))
     },
     accuracy: 0.85,
-    // Recordings have no other spellings, so these follow the predicted output's.
-    prior: (0.0, [1.0, -1.5, 0.0, 0.0, 0.6]),
+    // From `foretoken-replay fit`, on the prompts that docs/contributing.md names.
+    prior: (-0.52, [1.44, -1.5, 0.0, 0.0, 0.8]),
 };
 
 /// The end of the prompt that is searched, in tokens.
