@@ -13,8 +13,11 @@ const PAGES = ["README.md", "CHANGELOG.md", ...readdirSync(inCheckout("docs")).m
 
 /** What the README's first sample leaves for the others. */
 const START = `import {getLlama, type LlamaContext, type LlamaModel} from "node-llama-cpp";
+import {enableSpeculation} from "foretoken";
 declare global { var model: LlamaModel; var context: LlamaContext; }
-globalThis.model = await (await getLlama({maxThreads: 2})).loadModel({modelPath: "model.gguf"});
+const llama = await getLlama({maxThreads: 2});
+await enableSpeculation(llama);
+globalThis.model = await llama.loadModel({modelPath: "model.gguf"});
 for (const sample of process.argv.slice(2)) {
   globalThis.context = await model.createContext({contextSize: 2048});
   await import(sample);

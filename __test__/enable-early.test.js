@@ -135,3 +135,16 @@ test("a load or a context that fails with a head or snapshots is tried again wit
   assert.deepEqual([context.contextSize, head, rollback], [768, undefined, "checkpoints"]);
   assert.match(`${headReason} ${rollbackReason}`, /MTP head needs about.+Snapshots need about/);
 });
+
+test("stats say so if enableSpeculation came after the model or the context", async (t) => {
+  const model = await load(t, tiny("llama"));
+  await contextOf(t, model);
+  for (const [owner, remedy] of [
+    [await llama(), /enableSpeculation\(model\)/],
+    [model, /enableSpeculation\(context\)/],
+  ]) {
+    const speculation = await enableSpeculation(owner);
+    assert.match(speculation.stats.kernelsReason, remedy);
+    await speculation.dispose();
+  }
+});

@@ -40,7 +40,7 @@ export interface AnswerStats extends DraftCounts {
   /** The drafted tokens that a predicted output had at their place, and that the target chose too, or did not. */
   acceptedPredictionTokens: number;
   rejectedPredictionTokens: number;
-  /** The target's passes, its prompt counted as one. Plain decoding takes one for each token. */
+  /** The target's passes, its prompt counted as one. Plain decoding takes one for each token, and one for the token that ends it. */
   passes: number;
   /** Milliseconds from its start to its first token. */
   firstTokenMs: number;

@@ -104,7 +104,7 @@ function nameOf(target: Target): string {
 function checkCanEnable(target: Target): void {
   if (target.disposed) throw disposedError(nameOf(target));
   if (!isEnabled(target)) return;
-  const message = `The ${nameOf(target)} is speculative already. To change its options, dispose that first.`;
+  const message = `The ${nameOf(target)} is speculative already. To change its options, first dispose what enableSpeculation has returned for it.`;
   throw codedError("ERR_ALREADY_ENABLED", message);
 }
 

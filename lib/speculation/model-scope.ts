@@ -24,10 +24,12 @@ export type InheritedOptions = Omit<SpeculationOptions, "draftModelPath" | "sign
 abstract class OwnerScope<Member extends LlamaContext | LlamaModel> implements Scope {
   protected readonly members = new Members<Member, Scope>();
   protected isOpen = true;
+  /** What `stats` gives as the reason while there is no member. */
+  protected abstract readonly whileEmpty: string;
   readonly #undo: (() => void)[] = [];
 
   get status(): Status {
-    return this.members.live().at(-1)?.[1].status ?? idleStatus(hostArithmetic("It has no context."));
+    return this.members.live().at(-1)?.[1].status ?? idleStatus(hostArithmetic(this.whileEmpty));
   }
 
   async dispose(): Promise<void> {
@@ -68,6 +70,9 @@ abstract class OwnerScope<Member extends LlamaContext | LlamaModel> implements S
 }
 
 export class ModelScope extends OwnerScope<LlamaContext> {
+  protected readonly whileEmpty =
+    "No context that was created after enableSpeculation is open. For an earlier one, call enableSpeculation(context).";
+
   static async open(model: LlamaModel, options: InheritedOptions, lineage: Lineage): Promise<ModelScope> {
     const scope = new ModelScope();
     scope.claim(model);
@@ -97,6 +102,8 @@ export class ModelScope extends OwnerScope<LlamaContext> {
 }
 
 export class LlamaScope extends OwnerScope<LlamaModel> {
+  protected readonly whileEmpty =
+    "No model that was loaded after enableSpeculation is open. For an earlier one, call enableSpeculation(model).";
   readonly #options: InheritedOptions;
   readonly #lineage: Lineage;
 

@@ -11,7 +11,7 @@ use crate::{Candidate, Config, Guess, ModelId, Reply, SharedGrammar, Target, Tok
 
 /// The number of real tokens that a probe guesses.
 const PROBE_OUTPUTS: usize = 10;
-/// Hints are laid out as far as they have this chance of being reached.
+/// Hints are laid out as far as they have this chance of being reached. It only saves work: the replay is as fast with 0.
 const NEGLIGIBLE: f64 = 0.01;
 
 /// What happens to a sequence.

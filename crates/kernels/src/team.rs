@@ -12,6 +12,7 @@ use crate::prefetch::{Attempt, Workload};
 use crate::{InstructionSet, Shared, Tuner};
 
 /// How often a thread at the barrier looks before it offers its core to others, which may be those it waits for.
+/// It is set by hand, to some tens of microseconds.
 const SPINS: u32 = 2000;
 
 /// Work for a team, with a result of `f32`s.

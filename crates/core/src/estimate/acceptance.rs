@@ -10,6 +10,8 @@ use crate::proposer::draft_model::{self, Guess};
 use crate::proposer::{Hints, KINDS};
 use crate::{Candidate, Token};
 
+// These were chosen by hand in the replay. Halving or doubling a rate or a chance moves its mean speed by 0.3% at most.
+
 /// The chance that a position without any hint is treated as having.
 const NO_HINT: f64 = 0.02;
 /// Upper bounds of the classes of hint probability, but for the last class.

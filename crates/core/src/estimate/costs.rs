@@ -5,7 +5,7 @@ use super::{CostTable, Timings};
 use crate::proposer::draft_model::Effort;
 use crate::{HeadTraits, ModelTraits, Target};
 
-/// The weight of the latest timing of a checkpoint or a rollback.
+/// The weight of the latest timing of a checkpoint or a rollback. It is set by hand, to average about seven.
 const RATE: f64 = 0.15;
 /// Where a change of shape is dear, each of a draft model's batches has this many tokens of a sequence. After a draft
 /// that was all accepted there are two new ones, and otherwise one that is in the cache is evaluated again.

@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 
+/// The latest answers whose lengths count. This and the next are set by hand.
 const REMEMBERED: usize = 16;
 /// The answers that it takes to say anything.
 const EVIDENCE: usize = 3;

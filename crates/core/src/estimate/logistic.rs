@@ -1,7 +1,8 @@
 //! Online logistic regression with a Gaussian belief about each weight, so that it learns fast while
 //! unsure and settles afterwards.
 
-/// How much of its certainty a weight loses with each observation, because texts change.
+/// How much of its certainty a weight loses with each observation, because texts change. It is set by hand, to forget
+/// over about two answers.
 const FORGETTING: f64 = 0.005;
 
 #[derive(Clone, Debug)]

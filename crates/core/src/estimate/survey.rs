@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use super::Timings;
 use super::curve::LEAST_SLOPE;
 
+/// The sizes that are timed: about 30 passes in all.
 const FIRST_SIZES: [usize; 3] = [1, 2, 4];
 const LATER_SIZES_IF_DEAR: [usize; 4] = [6, 8, 16, 32];
 const SIZES_IF_FREE: [usize; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 32];

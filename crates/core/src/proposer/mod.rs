@@ -24,7 +24,7 @@ use crate::{Config, Target, Token};
 pub const KINDS: [Kind; 6] =
     [retrieval::KIND, predicted_output::KIND, respelling::KIND, memory::KIND, candidates::KIND, grammar::KIND];
 
-/// The weight of the latest token in a proposer's recent accuracy.
+/// The weight of the latest token in a proposer's recent accuracy. The priors were fitted with this value.
 const ACCURACY_RATE: f64 = 0.12;
 
 /// A proposal with all its evidence. The last measure is how often its proposer was right lately.

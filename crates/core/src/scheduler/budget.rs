@@ -4,6 +4,9 @@
 use crate::estimate::{Costs, Pace};
 use crate::{Device, ModelTraits};
 
+// Those without a stated origin were chosen by hand in the replay. Halving or doubling one of them moves its mean speed by
+// 0.2% at most, except for `PREFILL_SHARE`, which is a promise to users.
+
 /// The share of the target's prefill time that the model's prefill may add before the first token.
 const PREFILL_SHARE: f64 = 0.1;
 /// The most that it may add on a CPU, in tokens of the target's prefill: about what drafting saves in an

@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 
 use crate::Demand;
 
+// These are set by hand, since they depend on how apps take their tokens, which no recording shows.
+
 /// A pass waits for a consumer for this share of the time of the one before, and at least for this long.
 const PATIENCE_SHARE: f64 = 0.15;
 const LEAST_PATIENCE_MS: f64 = 5.0;

@@ -10,6 +10,8 @@ use crate::models::Models;
 use crate::sequence::{Chain, Sequence};
 use crate::{Demand, Retrieval, SequenceId};
 
+// These are set by hand. Halving or doubling `MARGIN` moves the mean speed in the replay by 0.1%.
+
 /// Without a cost to weigh, hints are offered as far as they have this chance of being reached.
 const PLAUSIBLE: f64 = 0.08;
 /// The share of a step's cost that the model must gain on top of it. Learned costs lean its way, so that it gets tried.

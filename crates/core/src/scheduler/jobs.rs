@@ -10,6 +10,7 @@ use crate::sequence::Sequence;
 use crate::{Job, ModelId, SequenceId, Token};
 
 /// The model runs ahead, or goes on beside other sequences, as far as its path has this chance of being reached.
+/// It is set by hand: from 0.05 to 0.2, the mean speed in the replay stays the same.
 pub const WORTH_GOING_ON: f64 = 0.1;
 
 pub enum Wish {

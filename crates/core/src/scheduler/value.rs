@@ -12,7 +12,8 @@ const BRANCHING_STEPS: usize = 2;
 /// Model steps that are looked ahead in all: enough to see past a dear batch size to a cheap one.
 const HORIZON: usize = 8;
 
-/// The share of a chain's best rate that later rounds are trusted to match.
+/// The share of a chain's best rate that later rounds are trusted to match. It was chosen by hand in the replay.
+/// Above 1, no draft would seem to pay.
 const CHAIN_RATE_SHARE: f64 = 0.92;
 /// A table of costs is never corrected, so what a draft adds to a pass is taken to be this share dearer, and more for
 /// each pass that an answer has fallen behind plain decoding. On `bench/recordings.jsonl` under `cpu-steep`, the worst

@@ -14,7 +14,7 @@ use crate::prefetch::{Hint, Prefetcher};
 use crate::team::Scratch;
 use crate::{Format, Shared, Tensor, sum};
 
-/// The cells of a tile.
+/// The cells of a tile: one for each lane of the widest vectors.
 const CELLS: usize = 16;
 
 pub struct Task<'a> {

@@ -207,7 +207,7 @@ impl Format {
     }
 }
 
-/// The columns of a tile.
+/// The columns of a tile: the longest block of any format.
 pub(crate) const TILE: usize = 256;
 
 /// Up to [`TILE`] columns of as many rows as a vector has lanes, with a row in each lane.

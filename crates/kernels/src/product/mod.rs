@@ -20,7 +20,8 @@ use crate::memory::Buffer;
 use crate::prefetch::{Hint, Prefetcher, Workload};
 use crate::{Format, Member, Operation, Shared, Tensor};
 
-/// The rows of a panel.
+/// The rows of a panel: two tiles of the widest vectors, which have 16 lanes. Fewer would load each input more often, and
+/// more would share a small matrix less evenly among threads.
 const PANEL_ROWS: usize = 32;
 
 pub struct Product<'a> {
