@@ -24,8 +24,12 @@ const CONFIDENCES: [f64; 3] = [0.28, 0.67, 0.97];
 pub const OUTCOMES: usize = 2 * CONFIDENCES.len();
 /// The weight of the latest guess in the frequencies of outcomes.
 const OUTCOME_RATE: f64 = 0.05;
-/// The probability of a hint that is not known yet, because it follows a guess that is not.
-pub const UNKNOWN_HINT: f64 = 0.7;
+/// The most that is assumed of a hint that follows an unknown guess. Below that, it follows how often hints were right
+/// lately. With a fixed 0.7, a model that does not pay costs short requests up to 17% in the replay.
+const UNKNOWN_HINT: f64 = 0.7;
+const UNKNOWN_HINT_FACTOR: f64 = 1.5;
+const FIRST_HINT_ACCURACY: f64 = 0.4;
+const HINT_ACCURACY_RATE: f64 = 0.02;
 
 /// One thing that the model may say about a position that it has not seen yet.
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +54,8 @@ pub struct Acceptance {
     /// How often each outcome follows a hint of each class, and last, no hint: with retrieval off, that
     /// takes in the easy positions too.
     outcomes: [[f64; OUTCOMES]; HINT_CLASSES.len() + 2],
+    /// How often any hint was right lately.
+    hint_accuracy: f64,
     pub(crate) trust: Trust,
 }
 
@@ -69,6 +75,7 @@ impl Default for Acceptance {
                 [0.003, 0.012, 0.005, 0.01, 0.07, 0.9],
                 [0.25, 0.28, 0.47, 0.0, 0.0, 0.0],
             ],
+            hint_accuracy: FIRST_HINT_ACCURACY,
             trust: Trust::default(),
         }
     }
@@ -96,6 +103,11 @@ impl Acceptance {
         }
     }
 
+    /// The probability to assume for hints that are not known yet.
+    pub fn unknown_hint(&self) -> f64 {
+        (UNKNOWN_HINT_FACTOR * self.hint_accuracy).min(UNKNOWN_HINT)
+    }
+
     /// What asking the model may bring at a position whose best hint has this probability.
     pub fn prospects(&self, hint: Option<f64>) -> [Prospect; OUTCOMES] {
         let frequencies = self.frequencies(hint);
@@ -120,6 +132,8 @@ impl Acceptance {
                 odds.observe(hint.evidence, hint.token == actual);
             }
         }
+        self.hint_accuracy +=
+            HINT_ACCURACY_RATE * (f64::from(alone.iter().any(|it| it.token == actual)) - self.hint_accuracy);
         for hint in &alone {
             if let Some(features) = features_among(hint, &alone) {
                 self.among_others.observe(features, hint.token == actual);

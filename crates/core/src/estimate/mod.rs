@@ -13,7 +13,7 @@ mod table;
 mod trust;
 
 pub use acceptance::Acceptance;
-pub(crate) use acceptance::{OUTCOMES, Prospect, UNKNOWN_HINT};
+pub(crate) use acceptance::{OUTCOMES, Prospect};
 pub(crate) use costs::{Costs, PassCosts, STEADY_STEP, Source, StepCosts};
 pub(crate) use lengths::AnswerLengths;
 pub(crate) use pace::Pace;

@@ -13,6 +13,9 @@ pub const LUCK: f64 = 0.02;
 /// The first log-odds of the two beliefs: 92% and 95%.
 const FIRST_SKILL: f64 = 2.5;
 const FIRST_SEES_SOURCE: f64 = 3.0;
+/// What naming the same right token as a hint adds. It is less than for a guess of its own, because the tokens that are easy
+/// to retrieve are easy to hit. Without it, one confident miss after a long copy ends a good model's turn.
+const SKILL_OF_AGREEING: f64 = 2.0;
 /// The probability from which a hint is taken to copy from some text.
 const COPYING: f64 = 0.6;
 /// How often a model misses a right hint of that kind if it sees that text, and if it does not.
@@ -55,6 +58,9 @@ impl Trust {
 
     /// Learns from a position at which a hint of this probability was right.
     pub fn observe_right_hint(&mut self, hint: f64, model_agreed: bool) {
+        if model_agreed {
+            add(&mut self.skill, SKILL_OF_AGREEING, SKILL);
+        }
         if hint >= COPYING {
             add(&mut self.sees_source, evidence(MISSES, !model_agreed), SEES_SOURCE);
         }

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::estimate::{Acceptance, Costs, OUTCOMES, Pace, Prospect, UNKNOWN_HINT};
+use crate::estimate::{Acceptance, Costs, OUTCOMES, Pace, Prospect};
 use crate::reaches;
 
 /// Model steps whose outcomes are followed one by one. Later steps count with their average.
@@ -115,7 +115,7 @@ impl Prices {
     /// What asking the model about the position after `known` is expected to add, its steps paid for.
     /// `hinted` are the probabilities of the hints that follow `known`. Zero means: do not ask.
     pub fn worth_of_asking(&self, acceptance: &Acceptance, known: &[f64], hinted: &[f64]) -> f64 {
-        let unknown_hint = (!hinted.is_empty()).then_some(UNKNOWN_HINT);
+        let unknown_hint = (!hinted.is_empty()).then(|| acceptance.unknown_hint());
         let search = Search {
             prices: self,
             hinted,
