@@ -53,9 +53,9 @@ function emulate(platform: Platform): void {
   install(platform, folder);
   makeTestModels();
   const {command, env} = platform.prepareNode(folder);
-  for (const {tests, env: own} of platform.runs) {
+  for (const {tests, names = ".", env: own} of platform.runs) {
     const files = tests.map((name) => `__test__/${name}.test.js`);
-    run(command, ["--test", "--test-concurrency=1", "--test-reporter=spec", ...files], {
+    run(command, ["--test", "--test-concurrency=1", "--test-reporter=spec", `--test-name-pattern=${names}`, ...files], {
       cwd: folder,
       env: {...process.env, ...env, ...own},
     });

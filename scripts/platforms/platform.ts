@@ -14,8 +14,8 @@ export interface Platform {
   linkArguments?(folder: string): string[];
   /** The npm package with its Node.js. */
   nodePackage: string;
-  /** The files of `__test__` that it runs, without their ending, and environment variables for them. */
-  runs: {tests: string[]; env?: Record<string, string>}[];
+  /** The files of `__test__` that it runs, without their ending, a pattern for the tests' names, and environment variables. */
+  runs: {tests: string[]; names?: string; env?: Record<string, string>}[];
   /** Whether it has an instruction set of its own, on which the kernels' property tests must run. */
   testsKernels?: boolean;
   /** Returns the environment variables for cargo. `folder` is for any files that it needs. */
