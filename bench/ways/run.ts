@@ -9,6 +9,7 @@ import {HEADS} from "./heads.js";
 import {SAMPLERS} from "./samplers.js";
 import {SERVING} from "./serving.js";
 import {STARTING} from "./starting.js";
+import {ledger} from "./texts.js";
 
 /** `RUNS` in the environment repeats each case, and the median counts. */
 export async function timeAll(files: Files, names: string[]): Promise<void> {
@@ -17,6 +18,8 @@ export async function timeAll(files: Files, names: string[]): Promise<void> {
   const cases = [...GENERATION, ...SERVING, ...EMBEDDINGS, ...HEADS, ...SAMPLERS, ...STARTING].filter(
     ({name}) => names.length === 0 || names.some((part) => name.includes(part)),
   );
+  // Each loaded model has a Llama of its own, with a listener.
+  process.setMaxListeners(0);
   const runs = Number(process.env.RUNS ?? 1);
   console.log(
     `${cpus()[0]?.model}. Whole time of node-llama-cpp alone and with foretoken, and the first over the second.\n`,
@@ -42,7 +45,7 @@ async function warm(path: string): Promise<LlamaModel> {
   const model = await loadTarget(path, {}, true);
   if (model.fileInfo.metadata.general.architecture === "bert") return model;
   const context = await model.createContext({contextSize: 256});
-  await context.getSequence().evaluateWithoutGeneratingNewTokens(model.tokenize("Hello"));
+  await context.getSequence().evaluateWithoutGeneratingNewTokens(model.tokenize(ledger(1)));
   await context.dispose();
   return model;
 }

@@ -1,7 +1,7 @@
 // What is paid once: starting a program, opening a memory, and the first use of a draft model's file.
 
 import {spawnSync} from "node:child_process";
-import {mkdtempSync, rmSync} from "node:fs";
+import {mkdtempSync, rmSync, writeFileSync} from "node:fs";
 import {tmpdir} from "node:os";
 import {join} from "node:path";
 import {fileURLToPath} from "node:url";
@@ -26,8 +26,15 @@ function program(name: string, hosts: string[], ours: string[]): Case {
   return {name, run: (_, withForetoken) => median(21, () => timed(() => node(withForetoken ? ours : hosts)))};
 }
 
-const evaluating = (code: string) => ["--input-type=module", "-e", code];
-const importing = (...names: string[]) => evaluating(names.map((name) => `import "${name}";`).join(""));
+/** The parameters that run this code. With `--input-type`, the host's test of its binary would fail, and it would compile one. */
+function evaluating(code: string): string[] {
+  const file = join(mkdtempSync(join(scratch, "app-")), "app.mjs");
+  writeFileSync(file, code);
+  return [file];
+}
+
+const urlOf = (name: string) => JSON.stringify(import.meta.resolve(name));
+const importing = (...names: string[]) => evaluating(names.map((name) => `import ${urlOf(name)};`).join(""));
 
 /** A whole app that knows nothing of foretoken: it starts, loads the target, answers once and ends. */
 function app(name: string, maxTokens: number, settings: (files: Files) => Promise<Record<string, string>>): Case {
@@ -35,8 +42,8 @@ function app(name: string, maxTokens: number, settings: (files: Files) => Promis
     name: `register, ${name}, ${maxTokens} tokens`,
     async run({files, model}, withForetoken) {
       const threads = (await model(files.target)).llama.maxThreads;
-      const code = evaluating(`import {getLlama, LlamaChatSession} from "node-llama-cpp";
-        const model = await (await getLlama({maxThreads: ${threads}})).loadModel({modelPath: ${JSON.stringify(files.target)}});
+      const code = evaluating(`import {getLlama, LlamaChatSession} from ${urlOf("node-llama-cpp")};
+        const model = await (await getLlama({build: "never", maxThreads: ${threads}})).loadModel({modelPath: ${JSON.stringify(files.target)}});
         const contextSequence = (await model.createContext({contextSize: 2048})).getSequence();
         await new LlamaChatSession({contextSequence}).prompt(${JSON.stringify(QUESTIONS[4])}, {maxTokens: ${maxTokens}});`);
       const env = withForetoken ? await settings(files) : {};
