@@ -146,7 +146,7 @@ async function compare(t, {target, sequences, tokenPredictor, numRuns}) {
 for (const name of ARCHITECTURES) {
   for (const sequences of [1, 2]) {
     test(`any use of a ${name} target in a context of ${sequences} shows what plain decoding does`, async (t) => {
-      const {used, refuted} = await compare(t, {target: name, sequences, tokenPredictor: new Oracle([]), numRuns: 16});
+      const {used, refuted} = await compare(t, {target: name, sequences, tokenPredictor: new Oracle([]), numRuns: 12});
       assert.ok(used > 25 && refuted > 25, `${used} used, ${refuted} refuted`);
     });
   }

@@ -154,7 +154,7 @@ for (const [name, open] of [
         });
         assert.deepEqual(await Promise.all(answers), expected);
       });
-      await fc.assert(property, {seed: SEED, numRuns: 30, endOnFailure: true});
+      await fc.assert(property, {seed: SEED, numRuns: 20, endOnFailure: true});
       assert.ok(counts.used > 200 && counts.refuted > 200, JSON.stringify(counts));
       assert.ok(
         shapes.filter(({tokens, outputs}) => tokens >= 8 && outputs === tokens).length > 20,

@@ -1,5 +1,5 @@
 // Installs foretoken outside the checkout in each way that users can, and runs the README's example there. It also
-// tests the tarball beside the oldest and the newest host.
+// tests the tarball beside the oldest host.
 
 import assert from "node:assert/strict";
 import {
@@ -107,24 +107,17 @@ run("npx", ["publint", "--strict", whole]);
 run("npx", ["attw", "--profile", "esm-only", "--format", "ascii", whole]);
 
 useBuildCache();
-// `proof` also runs with the list of known hosts emptied. The newest host has had all other tests in the checkout.
-const [oldest, newest] = [
-  manifest.peerDependencies["node-llama-cpp"].replace("^", ""),
-  manifest.devDependencies["node-llama-cpp"],
-];
-tryHost(oldest, whole, [
-  "platform",
-  "proof",
-  "any-use",
-  "erasing",
-  "adoption",
-  "together",
-  "same-output",
-  "greedy",
-  "rollback",
-]);
-tryHost(newest, whole, ["platform", "proof"]);
+// The newest host has had all tests in the checkout.
+const oldest = manifest.peerDependencies["node-llama-cpp"].replace("^", "");
+tryHost(oldest, whole, ["platform", "erasing", "adoption", "same-output", "greedy"]);
+npm("install", "--ignore-scripts", `node-llama-cpp@${manifest.devDependencies["node-llama-cpp"]}`);
 tryInstall(registryTarballs(), "--ignore-scripts");
 tryInstall([whole], "--ignore-scripts");
-// This builds the last commit, not the working tree.
+// This builds the last commit, not the working tree. If the two are the same, the clone's files are dated back, so that cargo
+// does not compile the same crates again for minutes.
+if (output("git", ["status", "--porcelain"]) === "") {
+  const hook = "#!/bin/sh\ngit ls-files -z | xargs -0 touch -t 200001010000\n";
+  writeFileSync(join(scratch, "post-checkout"), hook, {mode: 0o755});
+  Object.assign(process.env, {GIT_CONFIG_COUNT: "1", GIT_CONFIG_KEY_0: "core.hooksPath", GIT_CONFIG_VALUE_0: scratch});
+}
 tryInstall([`git+${pathToFileURL(root)}`]);

@@ -1,6 +1,4 @@
-import {spawn, spawnSync, type SpawnSyncOptions} from "node:child_process";
-import {once} from "node:events";
-import {constants, setPriority} from "node:os";
+import {spawnSync, type SpawnSyncOptions} from "node:child_process";
 import {root} from "./places.js";
 
 /** npm's commands are batch files on Windows, which only a shell starts. */
@@ -19,18 +17,6 @@ export function run(command: string, parameters: string[], options: SpawnSyncOpt
   if (result.status !== 0)
     fail(`Failed (${result.error?.message ?? result.signal ?? `exit code ${result.status}`}): ${line}`);
   return String(result.stdout ?? "");
-}
-
-/** Starts a command at the lowest priority. Returns a function that waits for it, and ends this script if it has failed. */
-export function runInIdleTime(command: string, parameters: string[]): () => Promise<void> {
-  const child = spawn(command, parameters, {cwd: root, stdio: "inherit"});
-  if (child.pid) setPriority(child.pid, constants.priority.PRIORITY_LOW);
-  process.once("exit", () => child.kill());
-  const ended = once(child, "exit");
-  return async () => {
-    const [code] = await ended;
-    if (code !== 0) fail(`Failed (exit code ${code}): ${[command, ...parameters].join(" ")}`);
-  };
 }
 
 export function output(command: string, parameters: string[], options: SpawnSyncOptions = {}): string {

@@ -5,16 +5,11 @@ import {join} from "node:path";
 import {compile} from "./compile.js";
 import {makeTestModels} from "./models.js";
 import {root} from "./places.js";
-import {fail, run, runInIdleTime, succeeds} from "./run.js";
+import {fail, run, succeeds} from "./run.js";
 import {BUILD_TOOLS, installTools, PYTHON, QEMU, type Tool} from "./tools.js";
 
 const LINUX_TEST_TOOLS: Tool[] = [
   QEMU,
-  {
-    name: "Mesa's Vulkan drivers",
-    isPresent: () => succeeds("sh", "-c", "ls /usr/share/vulkan/icd.d/lvp_icd*"),
-    debian: "mesa-vulkan-drivers",
-  },
   {name: "binutils", isPresent: () => succeeds("nm", "--version"), debian: "binutils"},
 ];
 installTools([...BUILD_TOOLS, PYTHON, ...(process.platform === "linux" ? LINUX_TEST_TOOLS : [])]);
@@ -33,17 +28,12 @@ run("cargo", ["clippy", "--workspace", "--all-targets", "--release", "--locked",
 run("cargo", ["test", "--workspace", "--release", "--locked"]);
 
 makeTestModels();
-const nodeTest = (...names: string[]) => [
+const tests = readdirSync(join(root, "__test__")).filter((name) => name.endsWith(".test.js"));
+// One at a time: llama.cpp's threads spin, so two models on the same cores crawl.
+run(process.execPath, [
   "--test",
-  // One at a time: llama.cpp's threads spin, so two models on the same cores crawl.
   "--test-concurrency=1",
   "--test-reporter=spec",
-  ...names.map((name) => join("__test__", name)),
-];
-// These spend minutes on one thread, on which Mesa compiles shaders.
-const VULKAN = "vulkan.test.js";
-const finishVulkan = runInIdleTime(process.execPath, nodeTest(VULKAN));
-const tests = readdirSync(join(root, "__test__")).filter((name) => name.endsWith(".test.js") && name !== VULKAN);
-run(process.execPath, nodeTest(...tests));
+  ...tests.map((name) => join("__test__", name)),
+]);
 run("npx", ["tsx", "scripts/check-package.ts"]);
-await finishVulkan();

@@ -7,15 +7,11 @@ import {fileURLToPath} from "node:url";
 export const inCheckout = (path) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
 
 /** A process that does not end by itself is killed, and its `code` is then the signal. */
-export async function runProcess(
-  command,
-  parameters,
-  {input = "", env = {}, cwd = inCheckout(""), onOutput, timeout = 400_000} = {},
-) {
+export async function runProcess(command, parameters, {input = "", env = {}, cwd = inCheckout(""), onOutput} = {}) {
   const options = {
     cwd,
     env: {...process.env, NODE_TEST_CONTEXT: undefined, ...env},
-    timeout,
+    timeout: 400_000,
     killSignal: "SIGKILL",
   };
   const child = spawn(command, parameters, options);

@@ -1,12 +1,12 @@
 // `npm run platforms [-- NAME...]`, on Linux x64: builds the addon for other platforms, and runs tests there under
-// emulation. macOS cannot be emulated, so its code is only checked.
+// emulation. macOS cannot be emulated, so its code is only checked. A GPU is emulated too.
 
 import {copyFileSync, cpSync, mkdirSync, readFileSync, rmSync, writeFileSync} from "node:fs";
 import {join} from "node:path";
-import {useBuildCache} from "../compile.js";
+import {compile, useBuildCache} from "../compile.js";
 import {makeTestModels} from "../models.js";
 import {cache, root} from "../places.js";
-import {fail, run} from "../run.js";
+import {fail, run, succeeds} from "../run.js";
 import {BUILD_TOOLS, installTools, PYTHON} from "../tools.js";
 import {linuxArm64} from "./linux-arm64.js";
 import type {Platform} from "./platform.js";
@@ -70,7 +70,17 @@ function checkTypes(...rustTargets: string[]): void {
   run("cargo", ["clippy", "--release", "--locked", ...crates, ...targets, "--", "--deny", "warnings"]);
 }
 
+/** Mesa's software driver stands in for a GPU. It compiles shaders for about seven minutes at first. */
+function runOnVulkan(): void {
+  const isPresent = () => succeeds("sh", "-c", "ls /usr/share/vulkan/icd.d/lvp_icd*");
+  installTools([...BUILD_TOOLS, PYTHON, {name: "Mesa's Vulkan drivers", isPresent, debian: "mesa-vulkan-drivers"}]);
+  compile();
+  makeTestModels();
+  run(process.execPath, ["--test-reporter=spec", "__test__/vulkan.js"]);
+}
+
 const STEPS: Record<string, () => void> = {
+  vulkan: runOnVulkan,
   macos: () => checkTypes("aarch64-apple-darwin", "x86_64-apple-darwin"),
   "linux-arm64": () => emulate(linuxArm64),
   windows: () => (checkTypes("x86_64-pc-windows-msvc"), emulate(windowsX64)),

@@ -1,4 +1,4 @@
-// On the host's Vulkan build, with Mesa's software driver as the GPU.
+// On the host's Vulkan build, with Mesa's software driver as the GPU. `npm run platforms -- vulkan` runs these.
 
 import assert from "node:assert/strict";
 import {test} from "node:test";
@@ -6,11 +6,10 @@ import {tiny} from "./support/models.js";
 import {onLinuxX64} from "./support/platform.js";
 import {inCheckout, runNode} from "./support/process.js";
 
-/** ggml takes that driver only if it is named. `npm test` gives these only the time that its other tests leave. */
+/** ggml takes that driver only if it is named. */
 const onMesa = (...program) =>
   runNode([inCheckout("__test__/support/for-mesa.js"), ...program], {
     env: {GGML_VK_VISIBLE_DEVICES: "0"},
-    timeout: 1_200_000,
   });
 
 test("beside the host's Vulkan build, drafts run on Vulkan", onLinuxX64, async () => {
