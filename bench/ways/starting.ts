@@ -4,22 +4,19 @@ import {spawnSync} from "node:child_process";
 import {mkdtempSync, rmSync, writeFileSync} from "node:fs";
 import {tmpdir} from "node:os";
 import {join} from "node:path";
-import {fileURLToPath} from "node:url";
 import {openDraftMemory} from "foretoken";
+import {root} from "../../scripts/places.js";
 import {type Case, type Files, median, timed} from "./case.js";
 import {ledger, QUESTIONS} from "./texts.js";
 
-const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 const REGISTER = ["--import", "foretoken/register"];
 
 const scratch = mkdtempSync(join(tmpdir(), "foretoken-"));
 process.once("exit", () => rmSync(scratch, {recursive: true, force: true}));
 
-/** Returns what it prints. */
-function node(parameters: string[], env: Record<string, string> = {}): string {
-  const {status, stdout, stderr} = spawnSync(process.execPath, parameters, {cwd: ROOT, env: {...process.env, ...env}});
+function node(parameters: string[], env: Record<string, string> = {}): void {
+  const {status, stderr} = spawnSync(process.execPath, parameters, {cwd: root, env: {...process.env, ...env}});
   if (status !== 0) throw new Error(String(stderr));
-  return String(stdout);
 }
 
 function program(name: string, hosts: string[], ours: string[]): Case {
